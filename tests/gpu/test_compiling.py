@@ -15,6 +15,9 @@ from gemmtune.tuner.gpu.compile_pool import CompilePool
 from gemmtune.tuner.gpu.kernel_loader import installed_triton
 from gemmtune.tuner.gpu.kernels.plan import GEMM
 from gemmtune.tuner.gpu.tensors import TORCH_TYPES, bind
+from gemmtune.tuner.space import NativeSpace
+from gemmtune.tuner.space.native.shared_memory import shared_need
+from gemmtune.tuner.space.native.target import Target
 from gemmtune.tuner.values import Config, Problem, Status
 from tests.gpu.cases import cases
 
@@ -53,6 +56,37 @@ def test_the_rules_agree_with_the_compiler_on_a_seeded_sample():
         assert hits == total > 15, figure
     hits, total = scores["called illegal, but works"]
     assert hits == 0 < total
+
+
+def persistent(*sizes, **knobs):
+    return Config(*sizes, is_tma_allowed=True, persistent=True, **knobs)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "kind", "config"),
+    [
+        # Joining partial sums; narrow stores; a transposed copy of x; halves; a peeled step.
+        ("h100", "796x7168x5440", "tf32 nt", persistent(128, 256, 32, 8, 2, split_k=2)),
+        ("h100", "2817x22657x640", "bf16 nt", persistent(256, 128, 64, 8, 4)),
+        ("h100", "40x17472x5440", "tf32 tt", persistent(64, 16, 128, 4, 6)),
+        ("b200", "496x17472x5440", "f64 nn", persistent(64, 128, 16, 8, 8, split_epilogue=True)),
+        ("b200", "800x17472x5440", "tf32 tn", persistent(64, 256, 32, 4, 3)),
+    ],
+)
+def test_scratch_space_that_overfills_shared_memory_is_foreseen(name, shape, kind, config):
+    dtype, layout = kind.split()
+    device, problem = find_device(name), Problem.parse(shape, dtype=dtype, layout=layout)
+    needed = compile_binary(GEMM, device, binary(device, problem, config)).metadata.shared
+    reasons = NativeSpace(device, problem, installed_triton()).rejections(config)
+    assert needed > device.shared_bytes_per_block
+    assert "shared-memory" in {each.rule for each in reasons}
+
+
+def test_a_lone_stage_shares_its_memory_with_a_persistent_kernels_store():
+    device, problem = find_device("b200"), Problem.of(496, 17472, 640, dtype="tf32", layout="tt")
+    config = persistent(256, 128, 32, 8, 1)
+    needed = compile_binary(GEMM, device, binary(device, problem, config)).metadata.shared
+    assert shared_need(Target(device, problem, installed_triton()), config).least <= needed
 
 
 @pytest.mark.parametrize("name", ["mi200", "mi300x", "mi350", "rx7900xtx", "rx9070xt"])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from gemmtune.tuner.values import Config, Device, Problem, Vendor
 
 from . import geometry
-from .lowering import Lowering, lowering_of
+from .lowering import GROUP_ROWS, Lowering, lowering_of
 from .target import Target
 
 _BARRIER_BYTES = 8
@@ -42,7 +42,9 @@ class _Profile(NamedTuple):
     # The epilogue either reuses the loop's memory, or needs its own beside it.
     reused: Need
     beside: Need
-    beside_when_split: int = 0
+    beside_when_split: int
+    # To move a partial sum between the accumulator's layout and memory's.
+    join_scratch: int
 
 
 def shared_need(target: Target, config: Config) -> Need:
@@ -57,16 +59,17 @@ def shared_need(target: Target, config: Config) -> Need:
         return target.remembered(
             (key, config.num_stages, config.matrix_instr_nonkdim), _amd, config
         )
-    one, two, further, reused, beside, when_split = target.remembered(key, _nvidia, config)
+    one, two, further, reused, beside, when_split, scratch = target.remembered(key, _nvidia, config)
     least, likely = one
     if (more := config.num_stages - 2) >= 0:
         least, likely = two.least + more * further.least, two.likely + more * further.likely
     if config.split_k > 1:
         partial = config.block_m * config.block_n * target.sum_bytes
-        likely = (
-            max(likely, partial * join_buffers(target.device, target.problem, config)) + when_split
-        )
-    return Need(max(least, reused.least) + beside.least, max(likely, reused.likely) + beside.likely)
+        fetched = partial * join_buffers(target.device, target.problem, config)
+        likely = max(likely, fetched, scratch) + when_split
+    # With one stage, nothing is loaded while a tile is stored.
+    least = max(least, reused.least) + beside.least if more >= 0 else max(least, reused.least)
+    return Need(least, max(likely, reused.likely) + beside.likely)
 
 
 def is_pipelined(target: Target) -> bool:
@@ -101,6 +104,10 @@ def _nvidia(target: Target, config: Config) -> _Profile:
     lowering, (x, y) = lowering_of(target, config), _operands(target, config)
     by_tma = geometry.loads_by_tma(target.device, target.problem, config)
     barriers = 2 * _BARRIER_BYTES if by_tma or lowering.kind == "tcgen05" else 0
+    peeled = 0
+    if config.persistent and lowering.kind == "tcgen05" and target.item_bytes > 2:
+        # The first step is peeled off the loop, with transposed copies of its own.
+        peeled = sum(each.size for each in (x, y) if not each.runs_along_k)
 
     def loop(stages: int) -> Need:
         if not lowering.is_asynchronous and (stages == 1 or not is_pipelined(target)):
@@ -112,25 +119,26 @@ def _nvidia(target: Target, config: Config) -> _Profile:
                 x.size * x_least + y.size * y_least,
                 x.size * x_likely + y.size * y_likely,
             )
-        return Need(least, likely + barriers * (stages + 1))
+        return Need(least, likely + peeled + barriers * (stages + 1))
 
     two, three = loop(2), loop(3)
     further = Need(three.least - two.least, three.likely - two.likely)
-    return _Profile(loop(1), two, further, *_nvidia_epilogue(target, config, lowering, by_tma))
+    epilogue = _nvidia_epilogue(target, config, lowering, by_tma)
+    rows, cols, _ = geometry.oriented_tile(config)
+    sums = rows * cols * target.sum_bytes
+    scratch = sums if lowering.is_asynchronous else min(sums, _CONVERSION_BYTES)
+    return _Profile(loop(1), two, further, *epilogue, scratch)
 
 
 def _nvidia_epilogue(
     target: Target, config: Config, lowering: Lowering, by_tma: bool
 ) -> tuple[Need, Need, int]:
-    """The last three fields of a profile."""
+    """A profile's `reused`, `beside` and `beside_when_split`."""
     nothing = Need(0, 0)
     rows, cols, extra = geometry.oriented_tile(config)
     row_bytes = rows * target.out_bytes
     if not (by_tma and geometry.stores_by_tma(target.device, target.problem, config)):
-        is_whole = lowering.is_asynchronous and target.out_bytes >= 4
-        scratch = Need(
-            0, row_bytes * cols if is_whole else min(row_bytes * cols, _CONVERSION_BYTES)
-        )
+        scratch = Need(0, _store_scratch_bytes(target, lowering, rows * cols, rows))
         return (nothing, scratch, 0) if config.persistent else (scratch, nothing, 0)
     # Sums that need no conversion are staged before the loop's buffers are given up.
     is_unconverted = target.problem.out_dtype is target.problem.dtype.accumulator
@@ -139,6 +147,10 @@ def _nvidia_epilogue(
         # Blackwell halves a 64-row accumulator through shared memory.
         halving = config.split_epilogue and lowering.kind == "tcgen05" and rows == lowering.m == 64
         more = _CONVERSION_BYTES // 2 * halving + row_bytes * extra
+        if config.split_epilogue and lowering.kind == "fma":
+            more += min(rows * cols * target.sum_bytes, _CONVERSION_BYTES)
+        if config.split_epilogue and lowering.kind == "tcgen05" and is_unconverted:
+            more += staged  # both halves are staged at once
         return (
             nothing,
             Need(staged, staged + more),
@@ -147,6 +159,18 @@ def _nvidia_epilogue(
     if is_unconverted:
         return Need(staged, 0), Need(0, staged + row_bytes * extra), 0
     return Need(staged, staged), nothing, 0
+
+
+def _store_scratch_bytes(target: Target, lowering: Lowering, elements: int, rows: int) -> int:
+    """To move a tile from the accumulator's layout into that of a store through pointers."""
+    whole = elements * target.out_bytes
+    if lowering.is_asynchronous and target.out_bytes >= 4:
+        return whole
+    # Narrow stores take larger rounds, except from the shorter wgmma tiles.
+    is_narrow = target.problem.n * target.out_bytes % 8 != 0
+    if is_narrow and (lowering.kind != "wgmma" or rows > 2 * GROUP_ROWS):
+        return min(whole, max(2 * elements, _CONVERSION_BYTES))
+    return min(whole, _CONVERSION_BYTES)
 
 
 def _nvidia_buffers(
@@ -168,7 +192,7 @@ def _nvidia_buffers(
     # The wide instructions transpose only 16-bit types, so others pass through registers.
     if lowering.kind == "tcgen05":
         return 1, stages + (target.item_bytes > 1)
-    return (ahead, ahead + (not is_x)) if by_tma else (1, 1 if target.item_bytes == 1 else stages)
+    return (ahead, ahead + 1) if by_tma else (1, 1 if target.item_bytes == 1 else stages)
 
 
 def _amd(target: Target, config: Config) -> Need:
