@@ -66,6 +66,13 @@ def test_a_neighbours_tma_config_is_not_lent_to_rows_that_tma_cannot_load():
     assert ask(measured, "256x4096x4097").source == "predicted"
 
 
+def test_a_neighbours_winner_is_not_lent_where_narrower_stores_overfill_shared_memory():
+    config = Config(256, 128, 64, 8, 4, is_tma_allowed=True, persistent=True)
+    measured = [made_up_measurement("4096x8188x640", device="h200", config=config)]
+    assert ask(measured, "4096x8180x640", "h200").source == "nearest"
+    assert ask(measured, "4096x8191x640", "h200").source == "predicted"
+
+
 def test_results_are_stale_under_another_compiler_or_kernel():
     old, new = (
         made_up_measurement(time_us=minor, triton=TritonVersion(3, minor)) for minor in (9, 10)

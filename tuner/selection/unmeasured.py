@@ -10,6 +10,7 @@ from gemmtune.tuner.ranking.predictor import ignored_fields, model_for
 from gemmtune.tuner.results.evidence import SIZES
 from gemmtune.tuner.space import NativeSpace
 from gemmtune.tuner.space.native.geometry import can_use_tma, tile_count
+from gemmtune.tuner.space.native.resources import shared_bytes
 from gemmtune.tuner.values import (
     BUILTIN_KERNEL,
     Config,
@@ -89,6 +90,9 @@ def _carries_over(space: NativeSpace, winner: Measurement, best_estimate: float)
     device, problem, config = space.device, space.problem, winner.config
     loses_tma = config.is_tma_allowed and not can_use_tma(device, problem)
     if loses_tma or space.illegalities(config):
+        return False
+    # Rows that are aligned otherwise can need more scratch space than they did there.
+    if shared_bytes(space.scope, config) > device.shared_bytes_per_block:
         return False
     if space.scope.plain or model_for(device) is None:
         benefit = _BENEFIT_OVER_A_GUESS
