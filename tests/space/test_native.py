@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 from hypothesis import assume, given, settings
@@ -7,6 +8,8 @@ from hypothesis import strategies as st
 from gemmtune.tuner.devices import catalogue, find_device
 from gemmtune.tuner.errors import UnsupportedProblemError
 from gemmtune.tuner.space import NativeSpace, explain
+from gemmtune.tuner.space.native import memo
+from gemmtune.tuner.space.native.shared_memory import shared_need
 from gemmtune.tuner.space.native.target import unsupported_because
 from gemmtune.tuner.values import Config, DType, Problem, TritonVersion
 from tests.test_values import configs
@@ -59,6 +62,32 @@ def test_explain_and_the_generator_agree_on_members_and_their_neighbours(space, 
         )
         neighbour = config._replace(**{field: new})
         assert (neighbour in members) == (space.rejections(neighbour) == [])
+
+
+@given(spaces(), st.tuples(*[st.integers(0, 500)] * 3), st.sampled_from([1, 2, 8, 16]))
+def test_a_space_does_not_depend_on_which_were_made_before(first, shifts, unit):
+    grown = {
+        name: getattr(first.problem, name) + unit * shift
+        for name, shift in zip("mnk", shifts, strict=True)
+    }
+    problem = replace(first.problem, batch=1, **grown)
+
+    def footprints():
+        space = NativeSpace(first.device, problem, first.scope.triton)
+        return {each: shared_need(space.scope, each) for each in space.configs()}
+
+    memo.facts.clear()
+    first.configs()
+    after_another = footprints()
+    memo.facts.clear()
+    assert footprints() == after_another
+
+
+def test_remembered_facts_have_a_limit(monkeypatch):
+    monkeypatch.setattr(memo, "MOST_FACTS", 50)
+    memo.facts.clear()
+    assert len(NativeSpace(find_device("h100"), Problem(512, 512, 512)).configs()) > 100
+    assert 0 < len(memo.facts) <= 50
 
 
 @given(spaces(), st.integers(0, 1000))

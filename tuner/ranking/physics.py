@@ -37,20 +37,20 @@ class Physics:
 
     def _describe_binaries(self, configs: Sequence[Config]) -> None:
         target, device, knob = self.target, self.target.device, self.knob
-        known: dict[tuple[int, ...], tuple[float, ...]] = {}
-        rows = []
-        for config in configs:
-            key = resources.footprint_key(config)
-            if key not in known:
-                lowering = lowering_of(target, config)
-                known[key] = (
-                    resources.shared_bytes(target, config),
-                    resources.estimated_registers(target, config),
-                    lowering.is_asynchronous,
-                    lowering.kind == "fma",
-                )
-            rows.append(known[key])
-        self.shared_bytes, self.registers, self.is_asynchronous, self.is_fma = np.array(rows).T
+        keys = list(map(resources.footprint_key, configs))
+        distinct = dict(zip(keys, configs, strict=True))
+        facts = [
+            (
+                resources.shared_bytes(target, config),
+                resources.estimated_registers(target, config),
+                (lowering := lowering_of(target, config)).is_asynchronous,
+                lowering.kind == "fma",
+            )
+            for config in distinct.values()
+        ]
+        rows = {key: row for row, key in enumerate(distinct)}
+        table = np.array(facts, np.int64)[[rows[key] for key in keys]]
+        self.shared_bytes, self.registers, self.is_asynchronous, self.is_fma = table.T
         self.threads = knob["num_warps"] * device.lane_width
         self.stage_bytes = (knob["block_m"] + knob["block_n"]) * knob["block_k"] * target.item_bytes
         by_memory = device.shared_bytes_per_core // (self.shared_bytes + 1024)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from gemmtune.tuner.values import Config, DType, MatrixInstruction
 
 from .geometry import oriented_tile
+from .memo import depends_on
 from .target import Target
 
 WARPS_IN_GROUP = 4
@@ -32,6 +33,7 @@ class Lowering(NamedTuple):
 FMA = Lowering("fma")
 
 
+@depends_on("block_m block_n block_k num_warps swap_ab matrix_instr_nonkdim")
 def lowering_of(target: Target, config: Config) -> Lowering:
     """Of the first accumulator, where the tile has two."""
     rows, cols, _ = oriented_tile(config)

@@ -6,12 +6,13 @@ from gemmtune.tuner.values import Config, DType
 
 from . import geometry, resources
 from .lowering import GROUP_ROWS, WARPS_IN_GROUP, lower, lowering_of
+from .memo import picker
 from .rule import with_field
 from .scope import Scope
-from .shared_memory import is_pipelined
+from .shared_memory import is_pipelined, likely_by_stages
 from .tiles import is_plain_tile, pruned
 
-_DEPTH, _STAGES = map(Config._fields.index, ("block_k", "num_stages"))
+_DEPTH = Config._fields.index("block_k")
 _ANY_DEPTH = 1024
 _MOST_BLOCK_K = 512
 _USUAL_DEPTH_COUNT = 3
@@ -22,6 +23,11 @@ _MOST_CONVERSIONS_PER_THREAD = 64
 _MOST_STAGES = 8
 _USUAL_NVIDIA_STAGES = range(3, 7)
 _USUAL_AMD_STAGES, _MOST_AMD_STAGES = 2, 4
+
+_pipeline_of = picker(
+    "block_m block_n block_k num_warps is_tma_allowed matrix_instr_nonkdim "
+    "swap_ab persistent split_epilogue"
+)
 
 
 def tma_choices(scope: Scope, config: Config) -> Sequence[bool]:
@@ -190,18 +196,16 @@ def deep_stage_counts(scope: Scope, config: Config) -> Sequence[int]:
 
     Schedules that need binaries of their own are tried only at these, where winners are found.
     """
-    schedule = config.swap_ab, config.persistent, config.split_epilogue
-    key = config[:4], config.is_tma_allowed, config.matrix_instr_nonkdim, schedule
-    return scope.remembered(key, _deep_stage_counts, config)
+    return scope.remembered(_pipeline_of(config), _deep_stage_counts, config)
 
 
 def _deep_stage_counts(scope: Scope, config: Config) -> Sequence[int]:
     most = _most_useful_stages(scope, config)
     if not scope.is_nvidia:
         most = min(most, _USUAL_AMD_STAGES)
-    unsplit, alone, paired = config._replace(split_k=1), 0, 0
+    bytes_at, alone, paired = likely_by_stages(scope, config), 0, 0
     for count in range(most, 0, -1):
-        used = resources.shared_bytes(scope, with_field(unsplit, _STAGES, count))
+        used = bytes_at(count)
         if used <= scope.device.shared_bytes_per_block:
             alone = alone or count
             if count < _USUAL_NVIDIA_STAGES[0]:

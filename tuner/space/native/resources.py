@@ -4,7 +4,8 @@ from gemmtune.tuner.values import Config
 
 from .geometry import round_up_to_power_of_two
 from .lowering import lowering_of
-from .shared_memory import shared_need
+from .memo import depends_on, picker
+from .shared_memory import likely_bytes
 from .target import Target
 
 TENSOR_MEMORY_COLUMNS = 512
@@ -12,11 +13,15 @@ TENSOR_MEMORY_COLUMNS = 512
 # Loop counters, addresses and masks.
 _OVERHEAD_REGISTERS = 32
 
+_build_of = picker(
+    "block_m block_n block_k num_warps num_stages is_tma_allowed matrix_instr_nonkdim "
+    "swap_ab persistent split_epilogue"
+)
+
 
 def footprint_key(config: Config) -> tuple[int, ...]:
     """Configs of one problem with equal keys have the same lowering, registers and memory."""
-    schedule = config.swap_ab, config.persistent, config.split_epilogue, config.split_k > 1
-    return (*config[:5], config.is_tma_allowed, config.matrix_instr_nonkdim, *schedule)
+    return (*_build_of(config), config.split_k > 1)
 
 
 def stage_bytes(target: Target, config: Config) -> int:
@@ -25,7 +30,7 @@ def stage_bytes(target: Target, config: Config) -> int:
 
 
 def shared_bytes(target: Target, config: Config) -> int:
-    return shared_need(target, config).likely
+    return likely_bytes(target, config)
 
 
 def tensor_memory_columns(target: Target, config: Config) -> int:
@@ -48,6 +53,7 @@ def accumulator_words(target: Target, config: Config) -> int:
     return words * copies
 
 
+@depends_on("block_m block_n block_k num_warps is_tma_allowed")
 def estimated_registers(target: Target, config: Config) -> int:
     """For each thread. Good enough to prune by; the compiler has the last word."""
     threads = config.num_warps * target.device.lane_width

@@ -106,6 +106,7 @@ _STEPS = (
         "chiplet_chunk", schedules.chunks, "tile-order", "chunks need chiplets and several waves"
     ),
 )
+_GROUPING = next(step for step in _STEPS if step.field == "group_m")
 _NEVER_VARIED = [name for name in Config._fields if name not in {step.field for step in _STEPS}]
 
 
@@ -133,6 +134,10 @@ class NativeSpace:
 
     def configs(self) -> Sequence[Config]:
         return self._configs
+
+    def reordered(self, configs: Sequence[Config]) -> Sequence[Config]:
+        """The configs with each `group_m` that is tried, for a space that left it unvaried."""
+        return self._grow(configs, _GROUPING, vary=True)
 
     def illegalities(self, config: Config) -> list[Rejection]:
         return legality.illegalities(self.scope, config)
@@ -168,19 +173,23 @@ class NativeSpace:
 
     @cached_property
     def _configs(self) -> Sequence[Config]:
-        scope, configs = self.scope, [Config()]
+        configs: Sequence[Config] = [Config()]
         for step in _STEPS:
-            index = Config._fields.index(step.field)
-            if step.field not in self._unvaried:
-                configs = [
-                    config if config[index] == value else with_field(config, index, value)
-                    for config in configs
-                    for value in step.choices(scope, config)
-                ]
-            for rule in step.rules:
-                configs = [config for config in configs if not rule.check(scope, config)]
+            configs = self._grow(configs, step, vary=step.field not in self._unvaried)
         if not configs:
             raise UnsupportedProblemError(f"no tile lets {self.device.name} launch {self.problem}")
+        return configs
+
+    def _grow(self, configs: Sequence[Config], step: _Step, *, vary: bool) -> Sequence[Config]:
+        scope, index = self.scope, Config._fields.index(step.field)
+        if vary:
+            configs = [
+                config if config[index] == value else with_field(config, index, value)
+                for config in configs
+                for value in step.choices(scope, config)
+            ]
+        for rule in step.rules:
+            configs = [config for config in configs if not rule.check(scope, config)]
         return configs
 
     def _prunings(self, config: Config) -> list[Rejection]:

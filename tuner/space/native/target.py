@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from gemmtune.tuner.errors import UnsupportedProblemError
@@ -41,6 +41,14 @@ class Target:
         # The widest load that each operand's rows allow.
         self.a_load_bytes = math.gcd(problem.a_row_length * self.item_bytes, _WIDEST_LOAD_BYTES)
         self.b_load_bytes = math.gcd(problem.b_row_length * self.item_bytes, _WIDEST_LOAD_BYTES)
+        self.store_bytes = math.gcd(problem.n * self.out_bytes, _WIDEST_LOAD_BYTES)
+        # Targets that share this compile any config to the same footprint.
+        self.specialisation = _token(
+            device,
+            triton,
+            (problem.dtype, problem.out_dtype, problem.layout),
+            (self.a_load_bytes, self.b_load_bytes, self.store_bytes),
+        )
         self._memory: dict[Hashable, Any] = {}
 
     def remembered(self, key: Hashable, compute: Callable[..., _Value], *arguments: Any) -> _Value:
@@ -57,6 +65,12 @@ class Target:
             return 1
         one_instruction = 32 // self.item_bytes
         return one_instruction if self.compiler.shallow_wide_type_dots else max(one_instruction, 16)
+
+
+@lru_cache(maxsize=1024)
+def _token(*traits: Hashable) -> object:
+    """One object for equal traits, which is far cheaper to hash than they are."""
+    return object()
 
 
 def unsupported_types(problem: Problem) -> str | None:
