@@ -42,10 +42,14 @@ def recommend_unmeasured(
     plain = kernel != BUILTIN_KERNEL
     space = NativeSpace(device, problem, triton, plain=plain)
     config, estimate, basis = _predict(space, barred)
-    for winner, stale in sorted(
-        neighbours, key=lambda each: (each[1], _distance(problem, each[0]))
-    ):
-        if winner.config.binary_family not in barred and _carries_over(space, winner, estimate):
+    usable = [
+        (winner, stale)
+        for winner, stale in neighbours
+        if winner.config.binary_family not in barred and _runs_alike(space, winner.config)
+    ]
+    estimates = _estimates(space, [winner.config for winner, _ in usable])
+    for winner, stale in sorted(usable, key=lambda each: (each[1], _distance(problem, each[0]))):
+        if estimates[winner.config] <= estimate * _benefit_of_doubt(space, winner):
             basis = f"measured on {device.name} for {winner.problem}, not for this problem"
             return Recommendation(
                 winner.config,
@@ -76,9 +80,14 @@ def _predict(space: NativeSpace, barred: Collection[Config]) -> tuple[Config, fl
 
 @lru_cache(maxsize=4096)
 def _best_few(device: Device, problem: Problem, triton: TritonVersion, plain: bool) -> Ranking:
-    unvaried = ignored_fields(device)
-    whole = rank(NativeSpace(device, problem, triton, plain=plain, brief=True, unvaried=unvaried))
-    return Ranking(whole.configs[:_KEPT_CONFIGS], whole.estimates_us[:_KEPT_CONFIGS], whole.basis)
+    """Tile order triples a space and moves its estimates little, so only the best are reordered."""
+    unvaried = (*ignored_fields(device), "group_m")
+    space = NativeSpace(device, problem, triton, plain=plain, brief=True, unvaried=unvaried)
+    best = rank(space)
+    leaders = best.configs[:_KEPT_CONFIGS]
+    if len(reordered := space.reordered(leaders)) > len(leaders):
+        best = rank(space, reordered)
+    return Ranking(best.configs[:_KEPT_CONFIGS], best.estimates_us[:_KEPT_CONFIGS], best.basis)
 
 
 def _distance(problem: Problem, neighbour: Measurement) -> tuple[float, Problem]:
@@ -86,18 +95,24 @@ def _distance(problem: Problem, neighbour: Measurement) -> tuple[float, Problem]
     return sum(abs(math.log(ratio)) for ratio in ratios), neighbour.problem
 
 
-def _carries_over(space: NativeSpace, winner: Measurement, best_estimate: float) -> bool:
-    device, problem, config = space.device, space.problem, winner.config
-    loses_tma = config.is_tma_allowed and not can_use_tma(device, problem)
+def _runs_alike(space: NativeSpace, config: Config) -> bool:
+    """Rows that are aligned otherwise can rule TMA out, or need more scratch space."""
+    device = space.device
+    loses_tma = config.is_tma_allowed and not can_use_tma(device, space.problem)
     if loses_tma or space.illegalities(config):
         return False
-    # Rows that are aligned otherwise can need more scratch space than they did there.
-    if shared_bytes(space.scope, config) > device.shared_bytes_per_block:
-        return False
-    if space.scope.plain or model_for(device) is None:
-        benefit = _BENEFIT_OVER_A_GUESS
-    elif tile_count(problem, config) == tile_count(winner.problem, config):
-        benefit = _SAME_GRID_BENEFIT
-    else:
-        benefit = _BENEFIT
-    return rank(space, [config]).estimates_us[0] <= best_estimate * benefit
+    return shared_bytes(space.scope, config) <= device.shared_bytes_per_block
+
+
+def _estimates(space: NativeSpace, configs: Sequence[Config]) -> dict[Config, float]:
+    if not configs:
+        return {}
+    ranking = rank(space, configs)
+    return dict(zip(ranking.configs, ranking.estimates_us, strict=True))
+
+
+def _benefit_of_doubt(space: NativeSpace, winner: Measurement) -> float:
+    if space.scope.plain or model_for(space.device) is None:
+        return _BENEFIT_OVER_A_GUESS
+    here, there = (tile_count(each, winner.config) for each in (space.problem, winner.problem))
+    return _SAME_GRID_BENEFIT if here == there else _BENEFIT
