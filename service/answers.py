@@ -6,17 +6,20 @@ import logging
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import NamedTuple
 
-from gemmtune.tuner.errors import StoreError
+from gemmtune.tuner.devices import find_device
+from gemmtune.tuner.errors import GemmtuneError, StoreError
 from gemmtune.tuner.selection import Advisor, Question
 from gemmtune.tuner.store import Miss, Store
 from gemmtune.tuner.store.misses import MOST_MISSES
-from gemmtune.tuner.values import Source
+from gemmtune.tuner.values import Problem, Source
 
 MOST_CACHED = 100_000
 POLL_SECONDS = 0.5
 
+_NEAR_A_SHIPPED_PROBLEM = Problem(250, 4096, 4096)
 _OUTAGE_WARNING = "the database is unreachable, so a measurement in it may have been missed"
 
 _log = logging.getLogger(__name__)
@@ -49,6 +52,11 @@ class Answers:
     @property
     def advisor(self) -> Advisor:
         return self._without_store if self.outage else self._current[1]
+
+    def warm_up(self) -> None:
+        """Loads what a prediction needs, so that the first caller does not wait for it."""
+        with suppress(GemmtuneError):  # a bad model file or database is reported to those who ask
+            self.advisor.recommend(Question(find_device("h100"), _NEAR_A_SHIPPED_PROBLEM))
 
     def start(self) -> None:
         for thread in self._threads:

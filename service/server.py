@@ -1,5 +1,6 @@
 """Runs the service under uvicorn."""
 
+import gc
 import json
 import logging
 import os
@@ -10,10 +11,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 import uvicorn
+from fastapi import FastAPI
 
 from gemmtune.tuner.errors import InputError
 from gemmtune.tuner.store import Store
 
+from .app import create_app
 from .metrics import MULTIPROCESS_VARIABLE
 
 _DRAIN_SECONDS = 20
@@ -55,7 +58,7 @@ def serve(host: str, port: int, db: str | None, workers: int, *, access_log: boo
         if workers > 1 and MULTIPROCESS_VARIABLE not in os.environ:
             os.environ[MULTIPROCESS_VARIABLE] = stack.enter_context(tempfile.TemporaryDirectory())
         uvicorn.run(
-            "gemmtune.service:create_app",
+            f"{__name__}:dedicated_app",
             factory=True,
             host=host,
             port=port,
@@ -64,6 +67,14 @@ def serve(host: str, port: int, db: str | None, workers: int, *, access_log: boo
             log_config=_LOGGING,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
+
+
+def dedicated_app() -> FastAPI:
+    """For a process that does nothing but serve."""
+    app = create_app()
+    # A full collection over everything imported would stall an answer for longer than it takes.
+    gc.freeze()
+    return app
 
 
 def _check_address(host: str, port: int) -> None:

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from gemmtune.tuner.errors import StoreError
 from gemmtune.tuner.results import from_record
 from gemmtune.tuner.results.evidence import NEARBY_FACTOR, SIZES, Mishap
+from gemmtune.tuner.space.native.geometry import ceil_div
 from gemmtune.tuner.values import Config, Measurement, Problem, Status, TritonVersion
 
 from . import misses, schema, writing
@@ -26,6 +27,28 @@ _MOST_NEARBY = 8
 _OWNER = ("device", "kernel")
 _RAISE_REVISION = schema.revision.update().values(number=schema.revision.c.number + 1)
 _TAKE_TURN = schema.revision.update().values(number=schema.revision.c.number)
+
+
+def _nearby_query() -> sa.Executable:
+    table, parameter = schema.leaders, sa.bindparam
+    bounds = (
+        table.c[name].between(parameter(f"least_{name}"), parameter(f"most_{name}"))
+        for name in SIZES
+    )
+    gaps = (
+        sa.func.abs(table.c[name] - parameter(name)) / parameter(f"scale_{name}", type_=sa.Float)
+        for name in SIZES
+    )
+    return (
+        sa.select(table.c.records)
+        .where(has_key(table, (*_OWNER, "dtype", "out_dtype", "layout")), *bounds)
+        .order_by(sum(gaps, sa.literal(0.0)), *table.primary_key)
+        .limit(_MOST_NEARBY)
+    )
+
+
+# Building a query takes several times as long as running it.
+_READ_NEARBY = _nearby_query()
 
 
 class Store:
@@ -68,24 +91,15 @@ class Store:
         return self._leaders(writing.READ_LEADERS, key_of(device, kernel, problem))
 
     def nearby_leaders(self, device: str, kernel: str, problem: Problem) -> Sequence[Measurement]:
-        table = schema.leaders
-        pairs = [(table.c[size], getattr(problem, size)) for size in SIZES]
-        distance = sum(
-            (sa.func.abs(column - size) / float(size) for column, size in pairs), sa.literal(0.0)
-        )
-        query = (
-            sa.select(table.c.records)
-            .where(has_key(table, (*_OWNER, "dtype", "out_dtype", "layout")))
-            .where(
-                *(
-                    column.between(-(-size // NEARBY_FACTOR), size * NEARBY_FACTOR)
-                    for column, size in pairs
-                )
-            )
-            .order_by(distance, *table.primary_key)
-            .limit(_MOST_NEARBY)
-        )
-        return self._leaders(query, key_of(device, kernel, problem))
+        values = key_of(device, kernel, problem)
+        for name in SIZES:
+            size = getattr(problem, name)
+            values |= {
+                f"least_{name}": ceil_div(size, NEARBY_FACTOR),
+                f"most_{name}": size * NEARBY_FACTOR,
+                f"scale_{name}": float(size),
+            }
+        return self._leaders(_READ_NEARBY, values)
 
     def all_leaders(self, device: str, kernel: str, limit: int) -> Sequence[Measurement]:
         table = schema.leaders
