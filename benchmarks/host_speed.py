@@ -7,17 +7,21 @@ import random
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 import click
+import httpx
 
 from benchmarks.problems import random_shape
+from benchmarks.servers import running
 from gemmtune.tuner.devices import find_device
 from gemmtune.tuner.selection import Advisor, Question
 from gemmtune.tuner.space import NativeSpace
+from gemmtune.tuner.space.native import memo
 from gemmtune.tuner.values import Problem
 
 _PROBLEMS = 100
@@ -27,6 +31,32 @@ def _milliseconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return 1000 * (time.perf_counter() - started)
+
+
+def _from_scratch(work: Callable[[], object]) -> float:
+    """With nothing remembered from other problems."""
+    memo.facts.clear()
+    return _milliseconds(work)
+
+
+def _served(device: str, problems: Sequence[Problem]) -> dict[str, list[float]]:
+    """Round trips to a fresh service with an empty database, from its first question on."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        running("gemmtune", "serve", "--db", Path(folder) / "empty.db") as server,
+        httpx.Client(base_url=server.url) as client,
+    ):
+
+        def ask(problem: Problem) -> None:
+            client.get(
+                "/v1/best", params={"device": device, **problem.to_json()}
+            ).raise_for_status()
+
+        client.get("/healthz")  # connects
+        return {
+            name: [_milliseconds(partial(ask, each)) for each in problems]
+            for name in ("first answer over HTTP", "repeated answer over HTTP")
+        }
 
 
 @click.command(help=__doc__)
@@ -45,14 +75,13 @@ def main(hints: Path | None) -> None:
     draw, advisor = random.Random(0), Advisor()
     problems = [Problem(*random_shape(draw)) for _ in range(_PROBLEMS)]
     for device in map(find_device, ("h100", "mi300x")):
+        for name, times in _served(device.name, problems).items():
+            show(f"{device.name} {name}", times)
         advisor.recommend(Question(device, Problem(3, 5, 7)))  # loads the model
-        show(
-            f"{device.name} space",
-            [_milliseconds(NativeSpace(device, each).configs) for each in problems],
-        )
-        for name in ("first answer", "repeated answer"):
-            asks = (partial(advisor.recommend, Question(device, each)) for each in problems)
-            show(f"{device.name} {name}", list(map(_milliseconds, asks)))
+        asks = (partial(advisor.recommend, Question(device, each)) for each in problems)
+        show(f"{device.name} prediction from scratch", list(map(_from_scratch, asks)))
+        spaces = (NativeSpace(device, each).configs for each in problems)
+        show(f"{device.name} space from scratch", list(map(_from_scratch, spaces)))
     if hints:
         lint = partial(
             subprocess.run, [sys.executable, "-m", "gemmtune", "lint", hints], capture_output=True
