@@ -65,10 +65,9 @@ class Yardstick:
             problem, {k: v for k, v in contenders.items() if v}, ROUNDS
         )
         self._bench.release(problem)
-        moved = problem.input_bytes + problem.output_bytes
         floor = max(
             problem.flops / self.device.peak_flops(problem.dtype),
-            moved / self.device.memory_bytes_per_second,
+            problem.total_bytes / self.device.memory_bytes_per_second,
         )
         return {
             "problem": str(problem),

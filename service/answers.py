@@ -126,7 +126,7 @@ class Answers:
             found = dataclasses.replace(found, warnings=(*found.warnings, _OUTAGE_WARNING))
         device, problem, _, kernel = question
         # A problem too large for the card could never be tuned, and would head the list for good.
-        fits = problem.input_bytes + problem.output_bytes < device.memory_bytes
+        fits = problem.total_bytes < device.memory_bytes
         is_miss = found.source is not Source.MEASURED and fits
         body = json.dumps(found.to_json(), separators=(",", ":")).encode()
         return Answer(

@@ -53,7 +53,7 @@ class Subject(Strict):
     kernel: OptionalName = BUILTIN_KERNEL
 
     def question_about(self, problem: Problem) -> Question:
-        triton = TritonVersion.parse(self.triton) if self.triton else None
+        triton = TritonVersion.parse_if_given(self.triton)
         return Question(find_device(self.device), problem, triton, self.kernel or BUILTIN_KERNEL)
 
 

@@ -88,7 +88,7 @@ async def lint(request: Request) -> dict[str, list[dict[str, Any]]]:
         options = Options(
             Rules(asked.rules) if asked.rules else None,
             [find_device(name) for name in asked.devices],
-            TritonVersion.parse(asked.triton) if asked.triton else None,
+            TritonVersion.parse_if_given(asked.triton),
             [DType.parse(name) for name in asked.dtypes],
             [fields.problem() for fields in asked.problems],
         )

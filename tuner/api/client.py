@@ -165,7 +165,7 @@ class Client:
         if entry := self._cache.get(key):
             return entry[1]
         device, problem, triton, kernel = key
-        version = TritonVersion.parse(triton) if triton else None
+        version = TritonVersion.parse_if_given(triton)
         answer = local_answer(Question(find_device(device), problem, version, kernel))
         return replace(answer, warnings=(*answer.warnings, _FALLBACK_WARNING))
 

@@ -25,7 +25,7 @@ def lint(
     options = Options(
         Rules.parse(rules) if rules else None,
         [load_device(each) for each in ([devices] if isinstance(devices, str) else devices)],
-        TritonVersion.parse(triton) if triton else None,
+        TritonVersion.parse_if_given(triton),
         [DType.parse(each) for each in dtypes],
         list(problems),
     )

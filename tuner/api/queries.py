@@ -38,7 +38,7 @@ def best_config(
     **problem: Any,
 ) -> Recommendation:
     """What `gemmtune best` answers. `problem` is any of batch, dtype, out_dtype and layout."""
-    version = TritonVersion.parse(triton) if triton else None
+    version = TritonVersion.parse_if_given(triton)
     question = Question(load_device(device), Problem.of(m, n, k, **problem), version, kernel)
     return local_answer(question, db)
 

@@ -7,6 +7,8 @@ import threading
 
 import torch
 
+from gemmtune.tuner.space.native.geometry import round_up
+
 _POOL_SIZE = 1 << 20
 _ALIGNMENT = 4
 
@@ -36,7 +38,7 @@ class Counters:
     def _for_graph(self, size: int) -> torch.Tensor:
         """A graph may be replayed on any stream, beside any other, so each launch gets its own."""
         with self._lock:
-            start, end = self._used, self._used + -(-size // _ALIGNMENT) * _ALIGNMENT
+            start, end = self._used, self._used + round_up(size, _ALIGNMENT)
             if end > _POOL_SIZE:  # as right, but the graph then clears them on every replay
                 return self._zeros(size)
             self._used = end

@@ -2,6 +2,7 @@
 
 import torch
 
+from gemmtune.tuner.space.native.geometry import round_up
 from gemmtune.tuner.values import Device, DType, Problem
 
 from . import sizing
@@ -59,7 +60,7 @@ class Operands:
         return torch.empty(size, dtype=TORCH_TYPES[dtype], device=self._where)
 
     def _random(self, tensor: Tensor, count: int) -> list[torch.Tensor]:
-        pitch = -(-tensor.size // _GUARD_ELEMENTS) * _GUARD_ELEMENTS
+        pitch = round_up(tensor.size, _GUARD_ELEMENTS)
         values = self._empty(tensor.dtype, count * pitch)
         for chunk in values.split(sizing.CHUNK_ELEMENTS):
             if tensor.dtype.is_integer:

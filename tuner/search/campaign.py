@@ -93,5 +93,5 @@ def _run_sessions(
 
 def roofline_seconds(device: Device, problem: Problem) -> float:
     """An estimate from the nominal peaks, for weighing problems that are not yet measured."""
-    moving = (problem.input_bytes + problem.output_bytes) / device.memory_bytes_per_second
+    moving = problem.total_bytes / device.memory_bytes_per_second
     return _LAUNCH_SECONDS + max(problem.flops / device.peak_flops(problem.dtype), moving)

@@ -108,6 +108,10 @@ class Problem:
         return self.batch * self.m * self.n * self.out_dtype.bytes
 
     @property
+    def total_bytes(self) -> int:
+        return self.input_bytes + self.output_bytes
+
+    @property
     def a_row_length(self) -> int:
         """Elements in one stored row of A."""
         return self.k if self.layout[0] == "n" else self.m

@@ -28,6 +28,10 @@ class TritonVersion(NamedTuple):
             raise InputError(f"a Triton version is written like 3.6 or 3.6.0, not {quote(text)}")
         return cls(*(int(part or 0) for part in match.groups()))
 
+    @classmethod
+    def parse_if_given(cls, text: str | None) -> "TritonVersion | None":
+        return cls.parse(text) if text else None
+
     def __str__(self) -> str:
         return f"{self.major}.{self.minor}.{self.patch}"
 

@@ -42,7 +42,7 @@ def command(
     """Give the best known config for one problem, and say where it came from."""
     problem = Problem.parse(shape, **fields)
     if server is None:
-        version = TritonVersion.parse(triton) if triton else None
+        version = TritonVersion.parse_if_given(triton)
         answer = local_answer(Question(load_device(device), problem, version, kernel), db)
     elif click.get_current_context().get_parameter_source("db") is ParameterSource.COMMANDLINE:
         raise InputError("give --db or --server, not both")

@@ -49,7 +49,7 @@ def command(
     options = Options(
         Rules(rules) if rules else None,
         [load_device(name) for name in names],
-        TritonVersion.parse(triton) if triton else None,
+        TritonVersion.parse_if_given(triton),
         [DType.parse(problems["dtype"])] if problems["dtype"] else [],
         list(workload_from(workload, **problems).counts),
     )

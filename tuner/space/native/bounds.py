@@ -25,8 +25,9 @@ class Bounds:
         self._cores = device.core_count
         clocks_per_second = device.clock_ghz * 1e9
         self._flops_per_clock = device.peak_flops(problem.dtype) / self._cores / clocks_per_second
-        moved = problem.input_bytes + problem.output_bytes
-        self._memory_clocks = moved / device.memory_bytes_per_second * clocks_per_second
+        self._memory_clocks = (
+            problem.total_bytes / device.memory_bytes_per_second * clocks_per_second
+        )
         self._splits: dict[tuple[int, int, bool], dict[tuple[int, bool], float]] = {}
 
     def splits(self, config: Config) -> dict[tuple[int, bool], float]:

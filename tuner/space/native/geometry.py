@@ -12,6 +12,10 @@ def ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
 
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
 def round_up_to_power_of_two(value: int) -> int:
     return 1 << max(value - 1, 0).bit_length()
 
