@@ -10,6 +10,7 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ import click
 
 from gemmtune.tuner.devices import find_device
 from gemmtune.tuner.space import NativeSpace, explain
+from gemmtune.tuner.space.native.geometry import round_up
+from gemmtune.tuner.space.native.resources import shared_bytes
 from gemmtune.tuner.space.native.target import unsupported_because
 from gemmtune.tuner.values import BUILTIN_KERNEL, Config, Device, DType, Problem, TritonVersion
 
@@ -27,6 +30,7 @@ TARGETS = (
 _TYPES = [DType.BF16] * 6 + [DType.F16] * 3 + [each for each in DType if each is not DType.I32]
 _LAYOUTS = ("nt", "nt", "nt", "nn", "nn", "tn", "tt")
 _INSIDE_SHARE = 0.55
+_TIGHT = 0.7
 # Each of these steps over the edge of some rule.
 _NUDGES: Sequence[tuple[str, Any]] = (
     *((side, lambda value: value * 2) for side in ("block_m", "block_n", "block_k", "num_warps")),
@@ -46,12 +50,15 @@ Row = dict[str, Any]
 
 
 def sample(
-    count: int, seed: int, triton: TritonVersion
+    count: int, seed: int, triton: TritonVersion, *, tight: bool = False
 ) -> Iterator[tuple[Device, Problem, Config]]:
     """Configs of the space, and configs one step from it, taking the targets in turn."""
     draw = random.Random(seed)
     for index in range(count):
         device = find_device(TARGETS[index % len(TARGETS)])
+        if tight:
+            yield device, *_draw_tight(draw, device, triton)
+            continue
         problem = _draw_problem(draw, device)
         config = draw.choice(NativeSpace(device, problem, triton).configs())
         if draw.random() > _INSIDE_SHARE:
@@ -63,7 +70,7 @@ def sample(
 def _draw_problem(draw: random.Random, device: Device) -> Problem:
     def size(least: int) -> int:
         value = round(math.exp(draw.uniform(math.log(least), math.log(8192))))
-        return value if draw.random() < 0.12 else -(-value // 16) * 16
+        return value if draw.random() < 0.12 else round_up(value, 16)
 
     while True:
         dtype = draw.choice(_TYPES)
@@ -78,6 +85,22 @@ def _draw_problem(draw: random.Random, device: Device) -> Problem:
         )
         if not unsupported_because(device, problem):
             return problem
+
+
+def _draw_tight(
+    draw: random.Random, device: Device, triton: TritonVersion
+) -> tuple[Problem, Config]:
+    """An offered config that nearly fills shared memory, where a low estimate does harm."""
+    while True:
+        kind = _draw_problem(draw, device)
+        n = draw.choice((2304, 7168, 17472)) + draw.choice((0, 0, 0, 1, 2, 4))
+        problem = replace(kind, m=draw.choice((48, 496, 2816)), n=n, k=draw.choice((640, 5440)))
+        space, least = NativeSpace(device, problem, triton), _TIGHT * device.shared_bytes_per_block
+        configs = [each for each in space.configs() if shared_bytes(space.scope, each) > least]
+        if configs:
+            # These hold their epilogue's memory beside the loop's.
+            persistent = [each for each in configs if each.persistent]
+            return problem, draw.choice(draw.choice((configs, persistent or configs)))
 
 
 def check(cases: Sequence[tuple[Device, Problem, Config]]) -> Iterator[Row]:
@@ -152,12 +175,13 @@ def main() -> None:
 @click.option("--count", default=600, show_default=True)
 @click.option("--seed", default=0, show_default=True)
 @click.option("--out", type=Path, required=True)
-def run(count: int, seed: int, out: Path) -> None:
+@click.option("--tight", is_flag=True, help="Only offered configs that nearly fill shared memory.")
+def run(count: int, seed: int, out: Path, tight: bool) -> None:
     """Compile a sample, and write a line for each config."""
     from gemmtune.tuner.gpu.kernel_loader import installed_triton
 
     with out.open("w") as file:
-        for row in check(list(sample(count, seed, installed_triton()))):
+        for row in check(list(sample(count, seed, installed_triton(), tight=tight))):
             print(json.dumps(row), file=file, flush=True)
 
 
