@@ -90,17 +90,16 @@ def _draw_problem(draw: random.Random, device: Device) -> Problem:
 def _draw_tight(
     draw: random.Random, device: Device, triton: TritonVersion
 ) -> tuple[Problem, Config]:
-    """An offered config that nearly fills shared memory, where a low estimate does harm."""
-    while True:
-        kind = _draw_problem(draw, device)
-        n = draw.choice((2304, 7168, 17472)) + draw.choice((0, 0, 0, 1, 2, 4))
-        problem = replace(kind, m=draw.choice((48, 496, 2816)), n=n, k=draw.choice((640, 5440)))
-        space, least = NativeSpace(device, problem, triton), _TIGHT * device.shared_bytes_per_block
-        configs = [each for each in space.configs() if shared_bytes(space.scope, each) > least]
-        if configs:
-            # These hold their epilogue's memory beside the loop's.
-            persistent = [each for each in configs if each.persistent]
-            return problem, draw.choice(draw.choice((configs, persistent or configs)))
+    """One of a space's largest users of shared memory, where a low estimate does harm."""
+    n = draw.choice((2304, 7168, 17472)) + draw.choice((0, 0, 0, 1, 2, 4))
+    m, k = draw.choice((48, 496, 2816)), draw.choice((640, 5440))
+    space = NativeSpace(device, replace(_draw_problem(draw, device), m=m, n=n, k=k), triton)
+    needs = {each: shared_bytes(space.scope, each) for each in space.configs()}
+    least = _TIGHT * max(needs.values())
+    configs = [each for each, need in needs.items() if need >= least]
+    # These hold their epilogue's memory beside the loop's.
+    persistent = [each for each in configs if each.persistent]
+    return space.problem, draw.choice(draw.choice((configs, persistent or configs)))
 
 
 def check(cases: Sequence[tuple[Device, Problem, Config]]) -> Iterator[Row]:
@@ -175,7 +174,7 @@ def main() -> None:
 @click.option("--count", default=600, show_default=True)
 @click.option("--seed", default=0, show_default=True)
 @click.option("--out", type=Path, required=True)
-@click.option("--tight", is_flag=True, help="Only offered configs that nearly fill shared memory.")
+@click.option("--tight", is_flag=True, help="Only offered configs that use most shared memory.")
 def run(count: int, seed: int, out: Path, tight: bool) -> None:
     """Compile a sample, and write a line for each config."""
     from gemmtune.tuner.gpu.kernel_loader import installed_triton
