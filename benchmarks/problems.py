@@ -3,6 +3,7 @@
 python -m benchmarks.problems random --seed 1225 --count 12
 python -m benchmarks.problems training-common
 python -m benchmarks.problems training-varied
+python -m benchmarks.problems training-rare
 """
 
 import math
@@ -11,6 +12,7 @@ from typing import Any
 
 import click
 
+from gemmtune.tuner.space.native.geometry import round_up
 from gemmtune.tuner.values import Problem
 from gemmtune.tuner.workloads import problems_to_csv
 
@@ -34,6 +36,21 @@ _VARIED = (
 )
 # Added to N and K, for rows that are aligned to 16, 8, 4 and 2 bytes.
 _RAGGED = ((3, (8, 8)), (3, (1, 0)), (2, (4, 4)), (2, (2, 2)), (2, (1, 1)))
+# Kinds whose best configs look least like those of 16-bit problems.
+_RARE = (
+    (14, {"dtype": "tf32"}),
+    (14, {"batch": 4}),
+    (14, {"batch": 16}),
+    (6, {"batch": 128}),
+    (20, {"dtype": "f8e4m3"}),
+    (12, {"dtype": "f32"}),
+    (6, {"dtype": "f32", "layout": "nn"}),
+    (6, {"dtype": "tf32", "layout": "nn"}),
+    (8, {"dtype": "i8"}),
+    (6, {"dtype": "f64"}),
+    (10, {"layout": "nn"}),
+    (6, {"layout": "tn"}),
+)
 
 
 def log_uniform(draw: random.Random, least: int, most: int, multiple: int = 1) -> int:
@@ -56,15 +73,17 @@ def _affordable(draw: random.Random, extra: tuple[int, int] = (0, 0), **options:
         if draw.random() < 0.15:
             n, k = log_uniform(draw, 64, 2048, 64), log_uniform(draw, 64, 8192, 64)
         if options.get("layout", "nt")[0] == "t":
-            m = -(-m // 16) * 16
+            m = round_up(m, 16)
         problem = Problem.of(m, n + extra[0], k + extra[1], **options)
         is_quick = problem.flops * slowness <= _MOST_TRAINING_FLOPS
-        if is_quick and problem.input_bytes + problem.output_bytes <= _MOST_TRAINING_BYTES:
+        if is_quick and problem.total_bytes <= _MOST_TRAINING_BYTES:
             return problem
 
 
 @click.command(help=__doc__)
-@click.argument("kind", type=click.Choice(["random", "training-common", "training-varied"]))
+@click.argument(
+    "kind", type=click.Choice(["random", "training-common", "training-varied", "training-rare"])
+)
 @click.option("--seed", default=0)
 @click.option("--count", default=12, help="For `random`.")
 def main(kind: str, seed: int, count: int) -> None:
@@ -74,9 +93,8 @@ def main(kind: str, seed: int, count: int) -> None:
     elif kind == "training-common":
         problems = [_affordable(draw) for _ in range(_COMMON_COUNT)]
     else:
-        problems = [
-            _affordable(draw, **options) for times, options in _VARIED for _ in range(times)
-        ]
+        kinds = _RARE if kind == "training-rare" else _VARIED
+        problems = [_affordable(draw, **options) for times, options in kinds for _ in range(times)]
         problems += [_affordable(draw, extra) for times, extra in _RAGGED for _ in range(times)]
     click.echo(problems_to_csv(dict.fromkeys(problems, 1)), nl=False)
 

@@ -27,25 +27,27 @@ from tests.support import ROOT, run_cli
 
 H100 = find_device("h100")
 RECORDING = ROOT / "tests/data/h100_exhaustive.jsonl.gz"
+# Other types, layouts, batches and ragged sizes.
+OTHER_KINDS = ROOT / "tests/data/h100_other_kinds.jsonl.gz"
 TRAINING = SHIPPED_MODELS / "h100_training.jsonl.gz"
 
 
 @cache
-def recording():
-    return list(read_results(RECORDING))
+def recording(path=RECORDING):
+    return list(read_results(path))
 
 
 @cache
-def times():
+def times(path=RECORDING):
     found = {}
-    for each in recording():
+    for each in recording(path):
         if each.time_us and each.stage is not Stage.FINAL:
             found.setdefault(each.problem, {})[each.config] = each.time_us
     return found
 
 
-def share(problem, config):
-    return min(times()[problem].values()) / times()[problem][config]
+def share(path, problem, config):
+    return min(times(path)[problem].values()) / times(path)[problem][config]
 
 
 class Collector(list):
@@ -59,10 +61,10 @@ class Collector(list):
         pass
 
 
-def search(workload, planner=None, **options):
+def search(workload, planner=None, path=RECORDING, **options):
     results = Collector()
     Campaign(workload, planner or Planner(), **options).run(
-        [replay_rig(H100, recording())], results
+        [replay_rig(H100, recording(path))], results
     )
     return results
 
@@ -75,23 +77,28 @@ def test_the_model_was_trained_on_many_problems_and_none_of_these():
     trained = {each.problem for each in read_results(TRAINING)}
     assert len(trained) >= 150
     assert len(times()) >= 24
-    assert not trained & set(times())
+    assert not trained & {*times(), *times(OTHER_KINDS)}
     assert (SHIPPED_MODELS / "h100.npz").stat().st_size <= 2_000_000
 
 
-def test_guided_finds_what_exhaustive_does_with_a_tenth_of_the_timings():
-    results = search(dict.fromkeys(times(), 1))
-    shares = [share(each.problem, each.config) for each in winners(results)]
-    assert len(shares) == len(times())
+@pytest.mark.parametrize(("path", "saving"), [(RECORDING, 10), (OTHER_KINDS, 9)])
+def test_guided_finds_what_exhaustive_does_with_far_fewer_timings(path, saving):
+    results = search(dict.fromkeys(times(path), 1), path=path)
+    shares = [share(path, each.problem, each.config) for each in winners(results)]
+    assert len(shares) == len(times(path))
     assert geometric_mean(shares) >= 0.99
     assert min(shares) >= 0.95
-    assert len(results) < len(recording()) / 10
+    assert len(results) < len(recording(path)) / saving
 
 
-def test_the_models_first_choice_is_close_with_no_timing():
+# The luckiest of hundreds of first-pass times sets the bar, so replayed shares read low.
+@pytest.mark.parametrize(("path", "floor"), [(RECORDING, 0.95), (OTHER_KINDS, 0.94)])
+def test_the_models_first_choice_is_close_with_no_timing(path, floor):
     advisor = Advisor(with_shipped=False)
-    shares = [share(each, advisor.recommend(Question(H100, each)).config) for each in times()]
-    assert geometric_mean(shares) >= 0.95
+    shares = [
+        share(path, each, advisor.recommend(Question(H100, each)).config) for each in times(path)
+    ]
+    assert geometric_mean(shares) >= floor
     assert min(shares) >= 0.80
 
 
