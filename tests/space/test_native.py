@@ -167,3 +167,12 @@ def test_fma_is_offered_only_where_no_instruction_serves():
 def test_a_type_the_device_cannot_do_is_refused_by_name(device, dtype):
     with pytest.raises(UnsupportedProblemError, match=dtype):
         NativeSpace(find_device(device), Problem.of(64, 64, 64, dtype=dtype))
+
+
+@pytest.mark.parametrize(
+    ("triton", "n", "kib"), [("3.6", 4098, 64), ("3.7", 4098, 128), ("3.9", 4100, 64)]
+)
+def test_regrouping_a_store_to_narrow_rows_takes_twice_the_lds_from_triton_3_7(triton, n, kib):
+    explained = said("mi300x", Config(256, 256, 64, 8, 2), f"4096x{n}x4096", triton)
+    assert explained.shared_bytes == kib << 10
+    assert ("shared-memory" in {each.rule for each in explained.reasons}) == (kib > 64)

@@ -6,8 +6,6 @@ from gemmtune.tuner.values import Config
 
 from .target import Target
 
-# A layout conversion goes through shared memory in rounds of at most about this size.
-CONVERSION_BYTES = 32768
 # A narrower load cannot be copied asynchronously, and is not buffered ahead.
 _LEAST_PIPELINED_BYTES = 4
 

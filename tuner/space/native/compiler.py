@@ -18,6 +18,8 @@ class Abilities(NamedTuple):
     tcgen05_for_i8: bool
     f64_mma_on_blackwell: bool
     shallow_wide_type_dots: bool
+    # On AMD, rows aligned to fewer than four elements are regrouped in rounds twice as large.
+    larger_rounds_for_narrow_stores: bool = False
 
     @classmethod
     def of(cls, triton: TritonVersion) -> "Abilities":
@@ -32,4 +34,5 @@ class Abilities(NamedTuple):
             tcgen05_for_i8=since_3_8,
             f64_mma_on_blackwell=since_3_8,
             shallow_wide_type_dots=since_3_8,
+            larger_rounds_for_narrow_stores=since_3_7,
         )

@@ -3,7 +3,7 @@
 from gemmtune.tuner.values import Config
 
 from . import geometry
-from .buffers import CONVERSION_BYTES, Need, Operand, is_pipelined, operands, pipelines_any_width
+from .buffers import Need, Operand, is_pipelined, operands, pipelines_any_width
 from .lowering import lowering_of
 from .memo import depends_on
 from .target import Target
@@ -11,6 +11,8 @@ from .target import Target
 # Rows are padded against bank conflicts where AMD's asynchronous copies are on: by this
 # share for an operand that runs along K, and by twice as much for one that does not.
 _PADDING = {"gfx950": 1 / 32, "gfx1250": 1 / 16}
+# A store is regrouped in rounds of up to this size.
+_REGROUPING_BYTES = 65536
 
 
 @depends_on("block_m block_n block_k num_warps num_stages swap_ab matrix_instr_nonkdim")
@@ -18,7 +20,9 @@ def need(target: Target, config: Config) -> Need:
     least, likely = _loop(target, config)
     if geometry.regroups_stores(target.device, target.problem):
         tile = config.block_m * config.block_n * target.out_bytes
-        likely = max(likely, min(tile, CONVERSION_BYTES))
+        is_narrow = target.store_bytes < 4 * target.out_bytes
+        doubles = is_narrow and target.compiler.larger_rounds_for_narrow_stores
+        likely = max(likely, min(tile, _REGROUPING_BYTES * (2 if doubles else 1)))
     return Need(least, likely)
 
 

@@ -5,12 +5,14 @@ from typing import NamedTuple
 from gemmtune.tuner.values import Config
 
 from . import geometry
-from .buffers import CONVERSION_BYTES, Need, Operand, is_pipelined, operands
+from .buffers import Need, Operand, is_pipelined, operands
 from .lowering import GROUP_ROWS, Lowering, lowering_of
 from .memo import depends_on
 from .target import Target
 
 _BARRIER_BYTES = 8
+# A layout conversion goes through shared memory in rounds of at most about this size.
+_CONVERSION_BYTES = 32768
 _NOTHING = Need(0, 0)
 
 
@@ -70,7 +72,7 @@ def profile(target: Target, config: Config) -> Profile:
     epilogue = _epilogue(target, config, lowering, by_tma)
     rows, cols, _ = geometry.oriented_tile(config)
     sums = rows * cols * target.sum_bytes
-    scratch = sums if lowering.is_asynchronous else min(sums, CONVERSION_BYTES)
+    scratch = sums if lowering.is_asynchronous else min(sums, _CONVERSION_BYTES)
     return Profile(loop(1), two, further, *epilogue, scratch)
 
 
@@ -89,9 +91,9 @@ def _epilogue(
     if config.persistent:
         # Blackwell halves a 64-row accumulator through shared memory.
         halving = config.split_epilogue and lowering.kind == "tcgen05" and rows == lowering.m == 64
-        more = CONVERSION_BYTES // 2 * halving + row_bytes * extra
+        more = _CONVERSION_BYTES // 2 * halving + row_bytes * extra
         if config.split_epilogue and lowering.kind == "fma":
-            more += min(rows * cols * target.sum_bytes, CONVERSION_BYTES)
+            more += min(rows * cols * target.sum_bytes, _CONVERSION_BYTES)
         if config.split_epilogue and lowering.kind == "tcgen05" and is_unconverted:
             more += staged  # both halves are staged at once
         return (
@@ -112,8 +114,8 @@ def _store_scratch_bytes(target: Target, lowering: Lowering, elements: int, rows
     # Narrow stores take larger rounds, except from the shorter wgmma tiles.
     is_narrow = target.store_bytes < 8
     if is_narrow and (lowering.kind != "wgmma" or rows > 2 * GROUP_ROWS):
-        return min(whole, max(2 * elements, CONVERSION_BYTES))
-    return min(whole, CONVERSION_BYTES)
+        return min(whole, max(2 * elements, _CONVERSION_BYTES))
+    return min(whole, _CONVERSION_BYTES)
 
 
 def _buffers(
