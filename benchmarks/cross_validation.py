@@ -1,0 +1,55 @@
+"""Scores the cost model's first choice on training problems that it did not see. Needs no GPU.
+
+python -m benchmarks.cross_validation default_configs/models/h100_training.jsonl.gz
+"""
+
+import random
+from collections import defaultdict
+from pathlib import Path
+from statistics import geometric_mean
+
+import click
+
+from gemmtune.tuner.cli.options import device_of, read_all
+from gemmtune.tuner.cli.output import print_table
+from gemmtune.tuner.ranking import rank
+from gemmtune.tuner.ranking.training import examples_from, train
+
+_FOLDS = 4
+_POOR = 0.8
+
+
+@click.command(help=__doc__)
+@click.argument("results", type=Path)
+def main(results: Path) -> None:
+    measurements = read_all([results])
+    device = device_of(measurements, None)
+    examples = list(examples_from(device, measurements))
+    problems = sorted({each.space.problem for each in examples})
+    random.Random(0).shuffle(problems)
+    shares = defaultdict(list)
+    for fold in range(_FOLDS):
+        unseen = set(problems[fold::_FOLDS])
+        model = train(device, [each for each in examples if each.space.problem not in unseen])
+        for each in (each for each in examples if each.space.problem in unseen):
+            choice = rank(each.space, each.configs, model).configs[0]
+            share = each.times_us.min() / each.times_us[each.configs.index(choice)]
+            for name in ("all", each.space.problem.dtype.value):
+                shares[name].append(share)
+    print_table(
+        ("type", ">problems", ">of the best recorded", ">worst", f">below {_POOR:.2f}"),
+        [
+            (
+                name,
+                str(len(found)),
+                f"{geometric_mean(found):.3f}",
+                f"{min(found):.2f}",
+                str(sum(share < _POOR for share in found)),
+            )
+            for name, found in sorted(shares.items())
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()
