@@ -22,6 +22,7 @@ _LABELS = {
     "autotune": "triton.autotune, 16 configs",
     "triton_configs": "triton.autotune with triton_configs",
 }
+_LABEL_OFFSETS = {"predicted": (5, -11), "guided": (0, 9), "inductor": (-115, -4)}
 
 
 def _load(name: str) -> dict[str, Any]:
@@ -30,11 +31,11 @@ def _load(name: str) -> dict[str, Any]:
 
 
 def speed_by_shape(rows: list[dict[str, Any]]) -> Figure:
-    figure = Figure(figsize=(7.5, 7), layout="constrained")
+    figure = Figure(figsize=(7.5, 9), layout="constrained")
     axes = figure.subplots()
-    shapes = [row["problem"].split()[0] for row in rows]
     axes.axvline(1, color="grey", linewidth=1)
     for name, colour, marker in (("exhaustive", _OURS, "o"), ("inductor", _THEIRS, "x")):
+        shapes = [row["problem"].split()[0] for row in rows if name in row["time_us"]]
         axes.scatter(
             ratios(rows, name, VENDOR), shapes, c=colour, marker=marker, label=_LABELS[name]
         )
@@ -53,9 +54,7 @@ def quality_by_tuning_time(report: dict[str, Any]) -> Figure:
         seconds = report["tuning"].get(name, {"seconds": 0})["seconds"]
         speed = geometric_mean(ratios(report["rows"], name, VENDOR))
         axes.scatter(seconds, speed, c=_THEIRS if name in ("inductor", "autotune") else _OURS)
-        offset = {"guided": (0, 9), "exhaustive": (7, -4), "inductor": (-115, -4)}.get(
-            name, (7, -4)
-        )
+        offset = _LABEL_OFFSETS.get(name, (7, -4))
         axes.annotate(label, (seconds, speed), offset, textcoords="offset points", fontsize=9)
     axes.set(
         xlabel="seconds to tune twelve shapes, with a cold compile cache",
@@ -67,8 +66,9 @@ def quality_by_tuning_time(report: dict[str, Any]) -> Figure:
 
 
 def main() -> None:
-    fixed, drawn = _load("shapes.json"), _load("random.json")
-    speed_by_shape(fixed["rows"] + drawn["rows"]).savefig(_ROOT / "docs/speed.png", dpi=90)
+    fixed = _load("shapes.json")
+    drawn = _load("random.json")["rows"] + _load("more_random.json")["rows"]
+    speed_by_shape(fixed["rows"] + drawn).savefig(_ROOT / "docs/speed.png", dpi=90)
     quality_by_tuning_time(fixed).savefig(_ROOT / "docs/tuning-time.png", dpi=90)
 
 
