@@ -81,7 +81,7 @@ def estimated_hints() -> None:
         for device, problem in itertools.product(map(find_device, devices), _PANEL):
             # Plain configs only: an estimate is too weak a reason to prefer a variant.
             ranking = rank(NativeSpace(device, problem, triton, plain=True))
-            estimates = dict(zip(ranking.configs, ranking.estimates_us, strict=True))
+            estimates = ranking.by_config()
             tables.append(Table(hint_space(Rules.NATIVE, device, problem, triton), estimates))
         origin = (
             "NOT MEASURED: chosen by the analytical model, and every figure here is an estimate."

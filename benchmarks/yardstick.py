@@ -20,6 +20,7 @@ from benchmarks.tuning_run import timed_tune
 from gemmtune.tuner.cli.output import print_table
 from gemmtune.tuner.gpu import sizing
 from gemmtune.tuner.results import read_results, winners
+from gemmtune.tuner.search.campaign import seconds_at_peak
 from gemmtune.tuner.selection import Advisor, Question
 from gemmtune.tuner.values import BUILTIN_KERNEL, Config, Problem
 from gemmtune.tuner.workloads import read_workloads
@@ -35,6 +36,7 @@ class Yardstick:
         import torch
 
         from gemmtune.tuner.gpu.bench import Bench
+        from gemmtune.tuner.gpu.compile_pool import usable_cores
         from gemmtune.tuner.gpu.kernel_loader import installed_triton
         from gemmtune.tuner.gpu.runner import CardType
 
@@ -45,7 +47,7 @@ class Yardstick:
             "gpu": torch.cuda.get_device_name(),
             "torch": torch.__version__,
             "triton": str(installed_triton()),
-            "cpu_cores": len(os.sched_getaffinity(0)),
+            "cpu_cores": usable_cores(),
         }
         self.peer_seconds: dict[str, float] = {}
 
@@ -65,13 +67,9 @@ class Yardstick:
             problem, {k: v for k, v in contenders.items() if v}, ROUNDS
         )
         self._bench.release(problem)
-        floor = max(
-            problem.flops / self.device.peak_flops(problem.dtype),
-            problem.total_bytes / self.device.memory_bytes_per_second,
-        )
         return {
             "problem": str(problem),
-            "roofline_us": round(floor * 1e6, 2),
+            "roofline_us": round(seconds_at_peak(self.device, problem) * 1e6, 2),
             "time_us": {name: sample.median for name, sample in samples.items()},
             "configs": {name: str(config) for name, config in configs.items()},
             "input_sets": sizing.input_set_count(self.device, problem),

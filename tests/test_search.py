@@ -188,7 +188,7 @@ def test_a_user_can_train_a_model_on_their_own_results(tmp_path):
         misses = []
         for each in examples_from(find_device("h200"), own):
             ranking = rank(each.space, each.configs, model)
-            estimates = dict(zip(ranking.configs, ranking.estimates_us, strict=True))
+            estimates = ranking.by_config()
             misses += [
                 abs(math.log(estimates[c] / t))
                 for c, t in zip(each.configs, each.times_us, strict=True)

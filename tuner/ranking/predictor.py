@@ -34,6 +34,9 @@ class Ranking:
     estimates_us: Sequence[float]
     basis: str
 
+    def by_config(self) -> dict[Config, float]:
+        return dict(zip(self.configs, self.estimates_us, strict=True))
+
 
 def rank(
     space: NativeSpace, configs: Sequence[Config] | None = None, model: Model | None = None

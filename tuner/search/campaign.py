@@ -93,5 +93,9 @@ def _run_sessions(
 
 def roofline_seconds(device: Device, problem: Problem) -> float:
     """An estimate from the nominal peaks, for weighing problems that are not yet measured."""
+    return _LAUNCH_SECONDS + seconds_at_peak(device, problem)
+
+
+def seconds_at_peak(device: Device, problem: Problem) -> float:
     moving = problem.total_bytes / device.memory_bytes_per_second
-    return _LAUNCH_SECONDS + max(problem.flops / device.peak_flops(problem.dtype), moving)
+    return max(problem.flops / device.peak_flops(problem.dtype), moving)

@@ -73,7 +73,7 @@ def _neighbours(
     ranking: Ranking, leaders: Sequence[_Timed], tried: Iterable[Config]
 ) -> list[Config]:
     """Each is expected to miss its estimate by as much as the leader beside it did."""
-    estimates = dict(zip(ranking.configs, ranking.estimates_us, strict=True))
+    estimates = ranking.by_config()
     expected: dict[Config, float] = {}
     for config in estimates.keys() - tried:
         for time, leader in leaders:

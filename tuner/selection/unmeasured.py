@@ -9,8 +9,8 @@ from gemmtune.tuner.ranking import Ranking, rank
 from gemmtune.tuner.ranking.predictor import ignored_fields, model_for
 from gemmtune.tuner.results.evidence import SIZES
 from gemmtune.tuner.space import NativeSpace
-from gemmtune.tuner.space.native.geometry import can_use_tma, tile_count
-from gemmtune.tuner.space.native.resources import shared_bytes
+from gemmtune.tuner.space.native.geometry import tile_count
+from gemmtune.tuner.space.native.pipeline import shared_memory_suffices
 from gemmtune.tuner.values import (
     BUILTIN_KERNEL,
     Config,
@@ -47,7 +47,7 @@ def recommend_unmeasured(
         for winner, stale in neighbours
         if winner.config.binary_family not in barred and _runs_alike(space, winner.config)
     ]
-    estimates = _estimates(space, [winner.config for winner, _ in usable])
+    estimates = rank(space, [winner.config for winner, _ in usable]).by_config() if usable else {}
     for winner, stale in sorted(usable, key=lambda each: (each[1], _distance(problem, each[0]))):
         if estimates[winner.config] <= estimate * _benefit_of_doubt(space, winner):
             basis = f"measured on {device.name} for {winner.problem}, not for this problem"
@@ -97,18 +97,11 @@ def _distance(problem: Problem, neighbour: Measurement) -> tuple[float, Problem]
 
 def _runs_alike(space: NativeSpace, config: Config) -> bool:
     """Rows that are aligned otherwise can rule TMA out, or need more scratch space."""
-    device = space.device
-    loses_tma = config.is_tma_allowed and not can_use_tma(device, space.problem)
-    if loses_tma or space.illegalities(config):
-        return False
-    return shared_bytes(space.scope, config) <= device.shared_bytes_per_block
-
-
-def _estimates(space: NativeSpace, configs: Sequence[Config]) -> dict[Config, float]:
-    if not configs:
-        return {}
-    ranking = rank(space, configs)
-    return dict(zip(ranking.configs, ranking.estimates_us, strict=True))
+    scope = space.scope
+    loses_tma = config.is_tma_allowed and not scope.can_use_tma
+    return not (
+        loses_tma or space.illegalities(config) or shared_memory_suffices.check(scope, config)
+    )
 
 
 def _benefit_of_doubt(space: NativeSpace, winner: Measurement) -> float:

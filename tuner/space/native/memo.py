@@ -9,7 +9,7 @@ from gemmtune.tuner.values import Config
 
 from .target import Target
 
-# About 20 MB. The service's users choose configs freely, so there must be a limit.
+# About 14 MB. The service's users choose configs freely, so there must be a limit.
 MOST_FACTS = 30_000
 
 _Value = TypeVar("_Value")

@@ -6,7 +6,6 @@ from gemmtune.tuner.values import Config, DType
 
 from . import geometry, resources
 from .lowering import GROUP_ROWS, WARPS_IN_GROUP, lower, lowering_of
-from .memo import picker
 from .rule import with_field
 from .scope import Scope
 from .shared_memory import is_pipelined, likely_by_stages
@@ -23,11 +22,6 @@ _MOST_CONVERSIONS_PER_THREAD = 64
 _MOST_STAGES = 8
 _USUAL_NVIDIA_STAGES = range(3, 7)
 _USUAL_AMD_STAGES, _MOST_AMD_STAGES = 2, 4
-
-_pipeline_of = picker(
-    "block_m block_n block_k num_warps is_tma_allowed matrix_instr_nonkdim "
-    "swap_ab persistent split_epilogue"
-)
 
 
 def tma_choices(scope: Scope, config: Config) -> Sequence[bool]:
@@ -196,7 +190,7 @@ def deep_stage_counts(scope: Scope, config: Config) -> Sequence[int]:
 
     Schedules that need binaries of their own are tried only at these, where winners are found.
     """
-    return scope.remembered(_pipeline_of(config), _deep_stage_counts, config)
+    return scope.remembered(resources.pipeline_key(config), _deep_stage_counts, config)
 
 
 def _deep_stage_counts(scope: Scope, config: Config) -> Sequence[int]:

@@ -5,7 +5,7 @@ from gemmtune.tuner.values import Config
 from .geometry import round_up_to_power_of_two
 from .lowering import lowering_of
 from .memo import depends_on, picker
-from .shared_memory import likely_bytes
+from .shared_memory import shared_bytes as shared_bytes
 from .target import Target
 
 TENSOR_MEMORY_COLUMNS = 512
@@ -13,24 +13,21 @@ TENSOR_MEMORY_COLUMNS = 512
 # Loop counters, addresses and masks.
 _OVERHEAD_REGISTERS = 32
 
-_build_of = picker(
-    "block_m block_n block_k num_warps num_stages is_tma_allowed matrix_instr_nonkdim "
+# All that a footprint depends on, but for the stage count and the split.
+pipeline_key = picker(
+    "block_m block_n block_k num_warps is_tma_allowed matrix_instr_nonkdim "
     "swap_ab persistent split_epilogue"
 )
 
 
 def footprint_key(config: Config) -> tuple[int, ...]:
     """Configs of one problem with equal keys have the same lowering, registers and memory."""
-    return (*_build_of(config), config.split_k > 1)
+    return (*pipeline_key(config), config.num_stages, config.split_k > 1)
 
 
 def stage_bytes(target: Target, config: Config) -> int:
     """One K step of both operands."""
     return (config.block_m + config.block_n) * config.block_k * target.item_bytes
-
-
-def shared_bytes(target: Target, config: Config) -> int:
-    return likely_bytes(target, config)
 
 
 def tensor_memory_columns(target: Target, config: Config) -> int:

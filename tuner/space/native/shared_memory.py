@@ -14,7 +14,7 @@ __all__ = [
     "is_pipelined",
     "join_buffers",
     "likely_by_stages",
-    "likely_bytes",
+    "shared_bytes",
     "shared_need",
 ]
 
@@ -26,10 +26,10 @@ def shared_need(target: Target, config: Config) -> Need:
     if not target.is_nvidia:
         return shared_amd.need(target, config)
     least = shared_nvidia.profile(target, config).least(config.num_stages)
-    return Need(least, likely_bytes(target, config))
+    return Need(least, shared_bytes(target, config))
 
 
-def likely_bytes(target: Target, config: Config) -> int:
+def shared_bytes(target: Target, config: Config) -> int:
     if not target.is_nvidia:
         return shared_amd.need(target, config).likely
     fetched = None
@@ -40,7 +40,7 @@ def likely_bytes(target: Target, config: Config) -> int:
 
 
 def likely_by_stages(target: Target, config: Config) -> Callable[[int], int]:
-    """`likely_bytes` with no split, for any stage count."""
+    """`shared_bytes` with no split, for any stage count."""
     if target.is_nvidia:
         return shared_nvidia.profile(target, config).likely
     return lambda stages: shared_amd.need(target, with_field(config, _STAGES, stages)).likely

@@ -70,10 +70,7 @@ def profile(target: Target, config: Config) -> Profile:
     two, three = loop(2), loop(3)
     further = Need(three.least - two.least, three.likely - two.likely)
     epilogue = _epilogue(target, config, lowering, by_tma)
-    rows, cols, _ = geometry.oriented_tile(config)
-    sums = rows * cols * target.sum_bytes
-    scratch = sums if lowering.is_asynchronous else min(sums, _CONVERSION_BYTES)
-    return Profile(loop(1), two, further, *epilogue, scratch)
+    return Profile(loop(1), two, further, *epilogue, _sums_scratch_bytes(target, config, lowering))
 
 
 def _epilogue(
@@ -93,7 +90,7 @@ def _epilogue(
         halving = config.split_epilogue and lowering.kind == "tcgen05" and rows == lowering.m == 64
         more = _CONVERSION_BYTES // 2 * halving + row_bytes * extra
         if config.split_epilogue and lowering.kind == "fma":
-            more += min(rows * cols * target.sum_bytes, _CONVERSION_BYTES)
+            more += _sums_scratch_bytes(target, config, lowering)
         if config.split_epilogue and lowering.kind == "tcgen05" and is_unconverted:
             more += staged  # both halves are staged at once
         return (
@@ -104,6 +101,13 @@ def _epilogue(
     if is_unconverted:
         return Need(staged, 0), Need(0, staged + row_bytes * extra), 0
     return Need(staged, staged), _NOTHING, 0
+
+
+def _sums_scratch_bytes(target: Target, config: Config, lowering: Lowering) -> int:
+    """To move the unconverted accumulator into another layout."""
+    rows, cols, _ = geometry.oriented_tile(config)
+    whole = rows * cols * target.sum_bytes
+    return whole if lowering.is_asynchronous else min(whole, _CONVERSION_BYTES)
 
 
 def _store_scratch_bytes(target: Target, lowering: Lowering, elements: int, rows: int) -> int:
