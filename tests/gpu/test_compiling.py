@@ -1,6 +1,8 @@
 """The real compiler, ahead of time, with no GPU."""
 
 import re
+import shutil
+import subprocess
 
 import pytest
 import torch
@@ -209,6 +211,20 @@ def test_an_option_that_ends_the_compilers_process_is_recorded():
             pool.submitter("gemm")(device, problem, Config(waves_per_eu=waves)) for waves in (-1, 1)
         )
         assert (bad.result().status, good.result().status) == (Status.COMPILE_ERROR, Status.OK)
+
+
+@pytest.mark.skipif(installed_triton() >= (3, 7), reason="this Triton has no stub for a signature")
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs a C compiler")
+@pytest.mark.parametrize("will_launch", [False, True])
+def test_a_pool_that_serves_a_gpu_builds_the_launchers_stub(will_launch, tmp_path, monkeypatch):
+    # The stub only has to link against the driver's library, so an empty one will do.
+    subprocess.run(["gcc", "-shared", "-xc", "/dev/null", "-o", tmp_path / "libcuda.so.1"])
+    monkeypatch.setenv("TRITON_LIBCUDA_PATH", str(tmp_path))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    with CompilePool(["gemm"], jobs=1, will_launch=will_launch) as pool:
+        build = pool.submitter("gemm")(find_device("h100"), Problem(64, 64, 64), Config())
+        assert build.result().status is Status.OK
+    assert len(list(tmp_path.glob("cache/*/__triton_launcher*"))) == will_launch
 
 
 def test_one_targets_features_do_not_leak_into_the_next_compile():

@@ -61,7 +61,8 @@ def _for_kernels(options: LocalOptions) -> Iterator[Callable[[IsolatedRunner], T
     from .compiling.loader import shipped_toolchain, toolchain_for
     from .compiling.pool import CompilePool, DeviceBuilder
 
-    with CompilePool(options.kernels, options.jobs, options.compile_seconds) as pool:
+    limits = options.jobs, options.compile_seconds
+    with CompilePool(options.kernels, *limits, will_launch=True) as pool:
         toolchains = tuple(map(toolchain_for, pool.kernels.values()))
         toolchains += tuple(map(shipped_toolchain, options.challengers))
         knobs = {name: kernel.knobs for name, kernel in pool.kernels.items() if kernel.knobs}

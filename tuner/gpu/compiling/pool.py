@@ -21,6 +21,7 @@ from .fit import failed_build, judge_build
 from .forked import NICENESS
 from .loader import load_kernels
 from .self_test import blame_the_host_for, prove_the_compiler
+from .stub import build_stub
 
 
 def usable_cores() -> int:
@@ -128,9 +129,11 @@ class CompilePool(WorkerPool):
         kernels: Sequence[str],
         jobs: int | None = None,
         seconds: float = DEFAULT_COMPILE_SECONDS,
+        *,
+        will_launch: bool = False,
     ) -> None:
         self.kernels = load_kernels(kernels)
-        super().__init__(f"{__name__}:CompileWorker", kernels, jobs, seconds)
+        super().__init__(f"{__name__}:CompileWorker", (kernels, will_launch), jobs, seconds)
 
     def submit(self, device: Device, problem: AnyProblem, candidate: Candidate) -> Future[Build]:
         kernel = self.kernels[candidate.kernel]
@@ -166,7 +169,8 @@ class DeviceBuilder:
 
 
 class CompileWorker:
-    def __init__(self, kernels: Sequence[str]) -> None:
+    def __init__(self, options: tuple[Sequence[str], bool]) -> None:
+        kernels, self._will_launch = options
         self._kernels = load_kernels(kernels)
         warm_up_compiler()
 
@@ -175,18 +179,20 @@ class CompileWorker:
         kernel, config = self._kernels[candidate.kernel], candidate.config
         *earlier, last = steps_of(kernel, config, kernel.plan(device, problem, config))
         for number, step in enumerate(earlier, 1):
-            if (build := _build_step(step, device)).status is not Status.OK:
+            if (build := self._build_step(step, device)).status is not Status.OK:
                 return replace(build, detail=f"step {number}: {build.detail}")
-        return _build_step(last, device)
+        return self._build_step(last, device)
 
     def prove(self, device: Device) -> None:
         prove_the_compiler(target_of(device))
 
-
-def _build_step(step: Step, device: Device) -> Build:
-    binary = binary_for(step.kernel, device, step.config, step.launch)
-    try:
-        return judge_build(compile_binary(step.kernel, device, binary), device)
-    except Exception as error:
-        blame_the_host_for(error)
-        return Build(Status.COMPILE_ERROR, describe(error))
+    def _build_step(self, step: Step, device: Device) -> Build:
+        binary = binary_for(step.kernel, device, step.config, step.launch)
+        try:
+            compiled = compile_binary(step.kernel, device, binary)
+            if self._will_launch:
+                build_stub(compiled)
+            return judge_build(compiled, device)
+        except Exception as error:
+            blame_the_host_for(error)
+            return Build(Status.COMPILE_ERROR, describe(error))
