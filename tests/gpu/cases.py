@@ -111,7 +111,9 @@ def layer_cases(device, scale=1):
             bias=draw.random() < 0.6,
             residual=draw.random() < 0.6,
         )
-        yield problem, config._replace(is_tma_allowed=tma)
+        # With wgmma, Triton's code for a swapped gate of a wider type has a race.
+        has_race = gated and config.swap_ab and not is_scaled
+        yield problem, config._replace(is_tma_allowed=tma and not has_race)
     # Tiles that span two or more scale blocks, whose last ones lie outside the weights.
     for block, swap in itertools.product(((128, 128), (32, 64), (1, 128)), (False, True)):
         config = Config(16, 256, 64, 4, 2, is_tma_allowed=device.has_tma, swap_ab=swap)

@@ -77,6 +77,22 @@ def test_a_gated_block_scaled_layer_keeps_the_fast_main_loop():
     assert 0.95 * said < compiled.metadata.shared <= said
 
 
+@pytest.mark.parametrize(
+    ("dtype", "scales"),
+    [("bf16", "none"), ("tf32", "none"), ("f8e4m3", "channel"), ("i8", "block")],
+)
+@pytest.mark.parametrize("tma", [False, True])
+def test_a_gate_is_illegal_exactly_where_wgmmas_in_flight_read_registers(dtype, scales, tma):
+    problem = layer((512, 4096, 4096), dtype, scales, "silu", gated=True)
+    config = Config(64, 64, 64, 4, 3, is_tma_allowed=tma, swap_ab=True)
+    ttgir = assembly("h100", problem, config)["ttgir"]
+    reads_registers = re.search(r"warp_group_dot .*: tensor<[^>]*dot_op", ttgir)
+    has_race = reads_registers and re.search(r"pendings = [1-9]", ttgir)
+    space = NativeSpace(find_device("h100"), problem, installed_triton())
+    assert bool(space.illegalities(config)) == bool(has_race)
+    assert not any(map(space.illegalities, space.configs()))
+
+
 @pytest.mark.parametrize("block_k", [128, 256])
 def test_a_swapped_gate_still_promotes_its_fp8_sums(block_k):
     problem = layer((16, 4096, 4096), "f8e4m3", "channel", "silu", gated=True)

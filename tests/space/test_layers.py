@@ -52,6 +52,11 @@ def test_what_is_offered_is_explained_as_fine_and_covers_the_output():
     [
         (layer(LARGE, "f8e4m3", "block"), Config(64, 64, 256), "scale-block"),
         (layer(LARGE, **SWIGLU), Config(64, 65, 64), "gate"),
+        (
+            layer(LARGE, **SWIGLU),
+            Config(256, 128, 64, 8, is_tma_allowed=True, swap_ab=True),
+            "gate",
+        ),
         (layer(LARGE, **SWIGLU), Config(64, 2, 64, split_epilogue=True), "split-epilogue"),
     ],
 )

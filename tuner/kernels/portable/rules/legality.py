@@ -11,6 +11,7 @@ from gemmtune.tuner.values import Config, Rejection, Verdict
 from gemmtune.tuner.values.config import AMD_FIELDS
 
 from . import resources
+from .lowering import lowering_of
 from .shared_memory import shared_need
 from .target import LayerTarget
 
@@ -143,6 +144,22 @@ def gate_halves(target: LayerTarget, config: Config) -> str | None:
     return None
 
 
+@illegal("gate", "swap_ab")
+def swapped_gate_is_safe(target: LayerTarget, config: Config) -> str | None:
+    """One-byte types are spared: Triton keeps them in shared memory, or waits for each wgmma."""
+    is_exposed = target.layer.gated and config.swap_ab and target.item_bytes > 1
+    if (
+        is_exposed
+        and geometry.loads_by_tma(target.device, target.problem, config, target.layer)
+        and lowering_of(target, config).kind == "wgmma"
+    ):
+        return (
+            "swap_ab with a gate and TMA can give wrong results: Triton loads the weights into "
+            "registers that the last step's wgmmas may still be reading"
+        )
+    return None
+
+
 @illegal("scale-block", "block_k")
 def one_scale_per_step(target: LayerTarget, config: Config) -> str | None:
     if target.scale_k % config.block_k:
@@ -161,5 +178,6 @@ _RULES = (
     clusters,
     halves,
     gate_halves,
+    swapped_gate_is_safe,
     one_scale_per_step,
 )

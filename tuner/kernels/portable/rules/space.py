@@ -68,7 +68,7 @@ _STEPS = (
         pipeline.block_ks,
         "depth-range",
         "these sizes suit K, the instruction and shared memory",
-        pipeline.BLOCK_K_RULES,
+        (*pipeline.BLOCK_K_RULES, legality.swapped_gate_is_safe),
     ),
     _Step(
         "persistent",
