@@ -15,7 +15,13 @@ from gemmtune.tuner.kernels.repacked.repacking import Repacking
 from gemmtune.tuner.search.testbed import Candidate
 from gemmtune.tuner.values import Config, DType, Problem, Status
 from tests.gpu.cases import layer
-from tests.hardware.run_variants import current_runtime, is_right, tensor_sets, variants_of
+from tests.hardware.run_variants import (
+    can_be_watched,
+    current_runtime,
+    is_right,
+    tensor_sets,
+    variants_of,
+)
 from tests.support import ROOT, child_env, gemm
 
 pytestmark = pytest.mark.gpu
@@ -73,8 +79,9 @@ def test_every_variant_is_right_and_clean_under_the_sanitizer(testbed, kernel):
         capture_output=True,
         text=True,
     )
-    assert f"ran {len(pairs)} variants" in done.stdout, done.stderr[-2000:]
-    assert "ERROR SUMMARY: 0 errors" in done.stdout, done.stdout[:3000]
+    assert "ERROR SUMMARY: 0 errors" in done.stdout, done.stdout[:3000] + done.stderr[-2000:]
+    count = sum(can_be_watched(kernel, testbed.device, *pair) for pair in pairs)
+    assert f"ran {count} variants" in done.stdout, done.stderr[-2000:]
 
 
 # It launches in this process, where a signal cannot interrupt the wait for a kernel that hangs.

@@ -19,6 +19,9 @@ SCHEDULES = {
     "ping-pong of three": Schedule(64, 128, 2, consumers=3, ping_pong=True),
     "swapped": Schedule(160, 128, 3, swap_ab=True, group_m=2),
     "swapped ping-pong": Schedule(16, 64, 5, ping_pong=True, swap_ab=True),
+    "narrowest": Schedule(8, 64, 6, ping_pong=True, swap_ab=True, split_k=2),
+    "unrolled": Schedule(128, 96, 5, unroll=2),
+    "unrolled and split": Schedule(64, 32, 9, ping_pong=True, split_k=6, unroll=4),
     "split": Schedule(128, 64, 3, split_k=3),
     "split more ways than steps": Schedule(64, 32, 3, ping_pong=True, split_k=4),
 }

@@ -46,7 +46,7 @@ class Buffer:
         self.readers = 0
 
     def read(self):
-        require(not self.is_filling, "a buffer was read while TMA was filling it")
+        require(not self.is_filling, "a buffer was read while a copy was filling it")
         return self.values
 
     def claim(self):
@@ -57,13 +57,13 @@ class Partition(greenlet):
     def __init__(self, run, speed):
         super().__init__(run)
         self.speed, self.is_ready = speed, lambda: True
-        self.products, self.stores, self.written = [], [], []
+        self.may_touch_memory = False
+        self.products, self.stores, self.written, self.copies = [], [], [], []
 
 
 class Machine:
     def __init__(self, draw):
         self.draw, self.loads = draw, []
-        self.may_touch_memory = False
 
     def run(self, functions):
         """Speeds differ up to a thousandfold, so that any partition may race ahead or lag."""
@@ -84,7 +84,14 @@ class Machine:
         getcurrent().is_ready = until
         getcurrent().parent.switch()
 
+    def await_earlier_kernels(self):
+        getcurrent().may_touch_memory = True
+
+    def touch_memory(self):
+        require(getcurrent().may_touch_memory, "memory was touched while the kernel ahead ran")
+
     def wait(self, barrier, parity):
+        require(isinstance(barrier.value, Barrier), "a barrier was used before it was initialised")
         self.pause(lambda: barrier.value.phase % 2 != parity)
 
     def arrive(self, barrier, pred=True):
@@ -103,6 +110,24 @@ class Machine:
             buffer.values, buffer.is_filling = np.zeros(matrix.block_shape), False
             buffer.values[inside] = as_array(source)
             barrier.value.update(more_bytes=-math.prod(matrix.block_shape) * source.element_size())
+
+        self.loads.append(land)
+        self.pause()
+
+    def copy(self, buffer, values):
+        """By cp.async."""
+        buffer.claim()
+        buffer.is_filling = True
+        getcurrent().copies.append((buffer, values))
+
+    def arrive_after_copies(self, barrier, increment_count):
+        """Every thread of the calling warp does."""
+        copies, getcurrent().copies = getcurrent().copies, []
+
+        def land():
+            for buffer, values in copies:
+                buffer.values, buffer.is_filling = np.array(values), False
+            barrier.value.update(arrivals=0 if increment_count else 32)
 
         self.loads.append(land)
         self.pause()
@@ -147,7 +172,7 @@ class Machine:
 
     def _window(self, matrix, origin, view):
         """The part of a block that lies inside the matrix: its slices, and the memory."""
-        require(self.may_touch_memory, "memory was touched before the kernel ahead had ended")
+        self.touch_memory()
         require(list(view.shape) == matrix.block_shape, "a buffer is not its descriptor's block")
         require(origin[-1] * matrix.base.element_size() % 16 == 0, "a block is not aligned")
         whole = matrix.base.as_strided(matrix.shape, matrix.strides)

@@ -14,7 +14,7 @@ import torch
 
 from .machine import Barrier, Buffer, Machine, as_array, require
 
-_LAYOUTS = ("BlockedLayout", "DotOperandLayout", "NVMMADistributedLayout", "SliceLayout")
+_LAYOUTS = ("Blocked", "DotOperand", "NVMMADistributed", "Slice", "SwizzledShared")
 
 
 class Block(np.ndarray):
@@ -117,11 +117,12 @@ def _gluon(machine, program, programs):
         slots = [Shared(machine, dtype, Buffer(dtype, shape[1:])) for _ in range(shape[0])]
         return Shared(machine, dtype, slots)
 
-    def load(pointer, mask=True, cache_modifier=""):
-        require(machine.may_touch_memory, "memory was touched before the kernel ahead had ended")
+    def load(pointer, mask=True, other=None, cache_modifier=""):
+        machine.touch_memory()
         offsets, mask = pointer.selected(mask)
         found = as_array(pointer.memory[offsets])
-        values = np.full(mask.shape, np.nan if found.dtype.kind == "f" else -1, found.dtype)
+        undefined = np.nan if found.dtype.kind == "f" else -1
+        values = np.full(mask.shape, undefined if other is None else other, found.dtype)
         values[mask] = found
         return block(values)
 
@@ -153,8 +154,8 @@ def _gluon(machine, program, programs):
         return None
 
     gl = SimpleNamespace(
-        **{name: getattr(torch, name) for name in ("int8", "int32", "int64", "float32")},
-        **dict.fromkeys(_LAYOUTS, no_layout),
+        **{name: getattr(torch, name) for name in ("int8", "int32", "uint32", "int64", "float32")},
+        **{f"{kind}Layout": no_layout for kind in _LAYOUTS},
         **{name: getattr(np, name) for name in ("abs", "exp2", "expand_dims", "reshape")},
         **dict.fromkeys(("assume", "static_assert"), partial(require, message="a false claim")),
         allocate_shared_memory=allocate,
@@ -162,9 +163,12 @@ def _gluon(machine, program, programs):
         atomic_add=atomic_add,
         cast=lambda value, dtype: value,
         cdiv=lambda dividend, divisor: math.ceil(dividend / divisor),
-        convert_layout=lambda values, layout: values,
+        convert_layout=lambda values, layout, assert_trivial=False: values,
         fma=lambda a, b, c: a * b + c,
+        # The kernel's own PTX only moves a value.
+        inline_asm_elementwise=lambda text, constraints, inputs, *_: inputs[0],
         load=load,
+        maximum=max,
         minimum=min,
         num_programs=lambda axis: programs,
         permute=np.transpose,
@@ -194,8 +198,10 @@ def _gluon(machine, program, programs):
         "_async_load": machine.load,
         "_async_store": machine.store,
         "_barrier": machine.pause,
+        "_cp_async": lambda view, pointer: machine.copy(view.value, load(pointer)),
+        "async_copy": SimpleNamespace(mbarrier_arrive=machine.arrive_after_copies),
         "fence_async_shared": machine.fence,
-        "gdc_wait": partial(setattr, machine, "may_touch_memory", True),
+        "gdc_wait": machine.await_earlier_kernels,
         "warpgroup_mma": mma,
         "warpgroup_mma_wait": mma_wait,
     }

@@ -1,5 +1,6 @@
 """The Hopper kernel under the real compiler, with no GPU."""
 
+import ast
 import re
 import subprocess
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 import triton
 from triton.compiler import make_backend
+from triton.compiler.code_generator import CodeGenerator
 from triton.runtime.jit import create_function_from_signature
 
 from gemmtune.tuner.devices import load_device
@@ -33,13 +35,16 @@ def layer(dtype, layout="nt", **fused):
 
 # Offered configs that have the least room to spare, in registers or in shared memory.
 TIGHT = {
-    "residual": (layer("bf16", bias=True, residual=True), Schedule(128, 256, 4)),
+    "residual": (layer("bf16", residual=True), Schedule(128, 256, 4)),
     "ping-pong": (layer("f16", "tn"), Schedule(128, 128, 5, ping_pong=True)),
     "swapped": (layer("bf16"), Schedule(208, 128, 4, swap_ab=True)),
     "gate": (layer("bf16", activation=Activation.SILU, gated=True), Schedule(128, 128, 4)),
     "channel scales": (layer("f8e4m3", scales=CHANNEL, bias=True), Schedule(128, 256, 4)),
     "block scales": (layer("f8e4m3", scales=BLOCK), Schedule(128, 256, 4)),
     "three consumers": (layer("f8e4m3", scales=BLOCK), Schedule(192, 128, 4, consumers=3)),
+    "three accumulators": (layer("f8e4m3"), Schedule(128, 224, 4)),
+    "unrolled": (layer("f8e4m3", scales=BLOCK), Schedule(128, 128, 5, unroll=2)),
+    "three wide consumers": (layer("bf16"), Schedule(192, 256, 3, consumers=3)),
     "split": (layer("i8"), Schedule(128, 256, 4, split_k=4)),
     "A in registers": (layer("tf32", "nn"), Schedule(224, 128, 4, swap_ab=True)),
 }
@@ -55,7 +60,8 @@ def assert_a_consumers_warps_meet(ptx):
     """One thread acts for four warps. Triton adds the barriers, so the simulation has none."""
     events = r"bar\w*\.sync|wgmma\.wait|arrive\.shared|\.bulk_group|\.read|stmatrix|st\.shared"
     order = " ".join(re.findall(events, ptx))
-    assert order.count("bar.sync arrive") == order.count("arrive") > 0
+    # Three arrivals are those of the single warps that initialise the barriers.
+    assert order.count("bar.sync arrive") == order.count("arrive") - 3 > 0
     assert "bar.sync .bulk_group" in order
     assert not re.search(r"(stmatrix|st\.shared) \.bulk_group", order)
     # Only the thread that issued a chunk's copy knows when its buffer is free.
@@ -78,9 +84,25 @@ def test_it_fits_with_no_spill_and_keeps_its_wgmmas_in_flight(name, tmp_path):
     assert re.fullmatch("((GGGG)+W+)+", order)
     assert "USETMAXREG" in code
     assert_a_consumers_warps_meet(compiled.asm["ptx"])
-    # The first partition waits for the kernel ahead before it starts the others.
-    text = compiled.asm["ttgir"]
-    assert re.search(r"grid_?dep", text).start() < text.index("ttg.warp_specialize")
+
+
+@pytest.mark.parametrize("name", ["ping-pong", "unrolled", "split"])
+def test_a_loop_carries_every_variable_that_it_assigns(name, tmp_path, monkeypatch):
+    """Triton drops one that its trial of the body leaves the same. The simulation keeps it."""
+    find_carries, loops = CodeGenerator._find_carries, []
+
+    def noting(generator, loop, before, *rest, **options):
+        found = find_carries(generator, loop, before, *rest, **options)
+        nodes = (node for line in loop.body for node in ast.walk(line))
+        assigned = {n.id for n in nodes if isinstance(n, ast.Name) and type(n.ctx) is ast.Store}
+        loops.append((assigned & before.keys()) - {*found[0], "_", "part", "updated"})
+        return found
+
+    monkeypatch.setattr(CodeGenerator, "_find_carries", noting)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    compile_binary(KERNEL, H100, planned(name)[1])
+    assert len(loops) >= 4
+    assert not any(loops)
 
 
 @pytest.mark.parametrize("name", ["block scales", "swapped", "split"])

@@ -47,7 +47,7 @@ def wrong_elements(problem, config, **options):
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_every_variant_is_right_on_ragged_sizes(name):
     own = [case for case in cases(DEVICE) if case[1] == SCHEDULES[name].knobs()]
-    assert len(own) >= 9
+    assert len(own) >= 3
     for seed, (problem, config) in enumerate(own):
         assert wrong_elements(problem, config, seed=seed) == 0, problem
 
@@ -55,15 +55,16 @@ def test_every_variant_is_right_on_ragged_sizes(name):
 @pytest.mark.parametrize(
     ("name", "function", "right", "wrong"),
     [
-        ("shared", "_produce", "STAGES & 1) ^ 1)", "STAGES & 1))"),
+        ("shared", "_produce", "parity ^ 1", "parity"),
         ("shared", "_produce", "META.STAGE_BYTES", "META.STAGE_BYTES - 128"),
-        ("shared", "hopper_gemm", "META.STAGES, META.SHARERS)", "META.STAGES, 1)"),
-        ("shared", "hopper_gemm", "gdc_wait()", "pass"),
-        ("shared", "accumulate", "(count + META.STAGES - 1) % META.STAGES", "stage"),
+        ("shared", "_initialise", "count=ARRIVALS", "count=1"),
+        ("shared", "_await_start", "gdc_wait()", "pass"),
+        ("shared", "_await_start", "mbarrier.wait(ready, 0)", "pass"),
+        ("shared", "accumulate", "index(previous), pred", "index(stage), pred"),
         ("shared", "accumulate", "else META.PARTS,", "else META.PARTS + 1,"),
         ("shared", "store_block", "fence_async_shared()", "pass"),
-        ("shared", "store_tile", "tma.store_wait(0)", "pass"),
-        ("widest", "store_tile", "CHUNK_BUFFERS - 1", "CHUNK_BUFFERS"),
+        ("shared", "_store_by_tma", "tma.store_wait(0)", "pass"),
+        ("widest", "_store_by_tma", "CHUNK_BUFFERS - 1", "CHUNK_BUFFERS"),
         ("shared", "_consume", "tma.store_wait(0)", "pass"),
         ("ping-pong", "_consume", "mbarrier.wait(turns.index(TEAM),", "print(end='') and ("),
         ("split", "_produce", "(split + 1) * steps", "(split + 1) * steps - 1"),

@@ -1,60 +1,166 @@
-"""An analytical estimate of the Hopper kernel's time. It orders a search, and was not fitted."""
+"""An analytical estimate of the Hopper kernel's time, whose constants are fitted to an H100."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from gemmtune.tuner.arithmetic import ceil_div
-from gemmtune.tuner.hardware.rates import (
-    ATTAINABLE_BANDWIDTH,
-    ATTAINABLE_FLOPS,
-    LAUNCH_US,
-    LOAD_BYTES_PER_CLOCK,
-    MEMORY_LATENCY_US,
-    REDUCTION_LATENCY_US,
-    soft_max,
-)
 from gemmtune.tuner.ops.linear import Linear
+from gemmtune.tuner.ranking.model import Array
 from gemmtune.tuner.values import Device
 
-from .rules import MOST_STAGES, shared_bytes
 from .variant import SWIZZLE_BYTES, Schedule, Variant
 
-# Each wgmma reads its 64 rows of A from shared memory again, which limits one narrower than this.
-_FULL_RATE_WIDTH = 64
-# Where the estimate sees no difference it favours the usual choice, so that a search's first
-# compiles go to different tiles. The transposed store of a swapped tile is a little slower.
-_OTHER_ORDER_PENALTY, _SWAP_PENALTY, _SHALLOW_PENALTY = 1.002, 1.01, 1.04
+
+class Constants(NamedTuple):
+    """Times are in microseconds. `python -m benchmarks.fit_hopper` finds these."""
+
+    start: float = 2.73
+    start_per_stage: float = 0.012
+    # Against the nominal rates.
+    multiply: float = 1.1
+    memory: float = 1.3
+    # Each wgmma reads its rows of A again, which costs as much as this many more columns.
+    columns_per_wgmma: float = 15.2
+    # TMA's time for a row of 128 bytes, the same for one out of bounds, and for each copy.
+    row: float = 0.000113
+    outside_row: float = 0.00234
+    copy: float = 0.0297
+    # The factor on rows that straddle cache lines.
+    straddling: float = 1.41
+    latency: float = 0.689
+    # A consumer's own time in a K step: at least, whenever no wgmma is in flight, and for each
+    # thousand elements that it promotes or loads into registers.
+    step: float = 0.00685
+    drain: float = 0.0737
+    promotion: float = 0.00125
+    block_scales: float = 0.00217
+    # For each tile, and for each kB of it.
+    epilogue: float = 0.0526
+    store: float = 0.0266
+    residual: float = 0.0118
+    join: float = 1.93
+    join_per_kb: float = 0.0149
+    # Under the power cap, time follows all the card's work, however it is shared out.
+    multiply_energy: float = 0.0231
+    row_energy: float = 0.00126
+    rereading: float = 0.739
+    # Of the p-norm that combines bottlenecks, since they never overlap perfectly.
+    sharpness: float = 3.59
 
 
-def estimate_us(device: Device, layer: Linear, schedule: Schedule) -> float:
+class Work(NamedTuple):
+    """What one config does. In `estimate_us`, each field is an array with an entry for each."""
+
+    waves: Array
+    steps: Array
+    core_share: Array
+    stages: Array
+    stages_ahead: Array
+    sharers: Array
+    ping_pong: Array
+    # Of one K step.
+    column_us: Array
+    columns: Array
+    parts: Array
+    rows: Array
+    outside_rows: Array
+    copies: Array
+    straddles: Array
+    drains: Array
+    promoted: Array
+    block_scales: Array
+    # Of one tile.
+    tile_kb: Array
+    residual: Array
+    joined_kb: Array
+    # At the nominal bandwidth.
+    memory_us: Array
+    reread_us: Array
+
+
+def work_of(device: Device, layer: Linear, schedules: Sequence[Schedule]) -> Work:
+    return Work(*np.array([_counts(device, layer, schedule) for schedule in schedules], float).T)
+
+
+def estimate_us(work: Work, fitted: Constants) -> Array:
+    def slowest(*times: Array) -> Array:
+        combined: Array = sum(time**fitted.sharpness for time in times) ** (1 / fitted.sharpness)
+        return combined
+
+    w, c = work, fitted
+    multiply = c.multiply * w.column_us * (w.columns + c.columns_per_wgmma * w.parts)
+    rows = w.rows * c.straddling**w.straddles
+    load = c.row * rows + c.outside_row * w.outside_rows + c.copy * w.copies
+    # Between its own wgmmas a consumer waits and promotes, while the others that share multiply.
+    between = c.drain * w.drains + c.promotion * w.promoted + c.block_scales * w.block_scales
+    consumer = c.step + np.where(w.drains > 0, multiply / w.sharers + between, 0)
+    loop = w.steps * slowest(multiply, load, consumer, c.latency / w.stages_ahead)
+
+    epilogue = c.epilogue + (c.store + c.residual * w.residual) * w.tile_kb
+    epilogue += c.join * (w.joined_kb > 0) + c.join_per_kb * w.joined_kb
+    # With ping-pong, the other consumer's main loop hides every epilogue but the last.
+    hidden = w.ping_pong * (w.waves - 1) * np.minimum(epilogue, (loop + epilogue) / 2)
+    busy = w.waves * (loop + epilogue) - hidden
+
+    step_energy = c.multiply_energy * w.column_us * w.columns + c.row_energy * rows
+    powered = w.waves * w.core_share * w.steps * step_energy
+    memory = c.memory * w.memory_us + c.rereading * w.reread_us
+    return c.start + c.start_per_stage * w.stages + slowest(busy, powered, memory)
+
+
+def _counts(device: Device, layer: Linear, schedule: Schedule) -> tuple[float, ...]:
+    """The fields of `Work`, in its order."""
     spec, gemm = Variant.of(layer, schedule), layer.gemm
-    load_rate = LOAD_BYTES_PER_CLOCK * device.clock_ghz * 1e3
     units = math.prod(schedule.tile_counts(gemm)) * schedule.split_k
     waves = ceil_div(units, device.core_count)
-    steps = ceil_div(ceil_div(gemm.k, spec.BLOCK_K), schedule.split_k)
-
-    columns = sum((width + max(width, _FULL_RATE_WIDTH)) / 2 for width in spec.WIDTHS)
-    flops_per_us = ATTAINABLE_FLOPS * device.peak_flops(gemm.dtype) / device.core_count / 1e6
-    multiply = 2 * spec.BLOCK_M * columns * spec.BLOCK_K / flops_per_us
-    # A consumer holds up to two stages, so the producer is ahead by the rest.
-    latency = MEMORY_LATENCY_US / max(spec.STAGES - 1.5, 0.5)
-    loop = steps * soft_max(multiply, spec.STAGE_BYTES / load_rate, latency)
-
-    tile_bytes = spec.BLOCK_M * spec.BLOCK_N * SWIZZLE_BYTES / spec.CHUNK_N
-    epilogue = tile_bytes / load_rate + spec.RESIDUAL * (MEMORY_LATENCY_US + tile_bytes / load_rate)
-    if spec.SPLITS_K:
-        partial_bytes = 4 * spec.BLOCK_M * spec.SUMS_N
-        epilogue += REDUCTION_LATENCY_US + (1 + schedule.split_k) * partial_bytes / load_rate
-    if spec.PING_PONG:  # the other consumer's main loop hides every epilogue but the last
-        busy = waves * max(loop, (loop + epilogue) / 2) + epilogue
-    else:
-        busy = waves * (loop + epilogue)
-
-    bytes_per_us = ATTAINABLE_BANDWIDTH * device.memory_bytes_per_second / 1e6
-    total = LAUNCH_US + soft_max(busy, layer.product.total_bytes / bytes_per_us)
-    has_room = shared_bytes(spec) + spec.STAGE_BYTES < device.shared_bytes_per_block
+    flops_per_us = device.peak_flops(gemm.dtype) / device.core_count / 1e6
+    bytes_per_us = device.memory_bytes_per_second / 1e6
+    outside = max(schedule.block_m - gemm.m, 0) + max(schedule.block_n - gemm.n, 0)
+    drains = float(spec.A_IN_REGISTERS)
+    if spec.PROMOTES:
+        drains = sum(new == old for new, old in enumerate(spec.RETIRED[:-1])) / spec.UNROLL
+    promoted = spec.SUMS_N * spec.PROMOTES + spec.BLOCK_K * spec.A_IN_REGISTERS
+    has_block_scales = spec.SCALES == "block"
+    partial_kb = 4 * spec.BLOCK_M * spec.SUMS_N / 1e3
     return (
-        total
-        * _OTHER_ORDER_PENALTY ** (schedule.group_m != Schedule().group_m)
-        * _SWAP_PENALTY**schedule.swap_ab
-        * _SHALLOW_PENALTY ** (has_room and spec.STAGES < MOST_STAGES)
+        waves,
+        spec.UNROLL * ceil_div(gemm.k, spec.BLOCK_K * spec.UNROLL * schedule.split_k),
+        units / (waves * device.core_count),
+        spec.STAGES,
+        max(spec.STAGES - (spec.UNROLL + 1) / 2, 0.5),
+        spec.SHARERS,
+        spec.PING_PONG,
+        2 * spec.BLOCK_M * spec.BLOCK_K / flops_per_us,
+        spec.SUMS_N,
+        spec.PARTS,
+        spec.BLOCK_M + spec.SUMS_N - outside,
+        outside,
+        (spec.SHARERS + spec.PARTS) * (1 + has_block_scales),
+        gemm.b_row_length * gemm.dtype.bytes % SWIZZLE_BYTES > 0,
+        drains,
+        spec.CONSUMER_M * promoted / 1e3,
+        has_block_scales * drains,
+        spec.BLOCK_M * spec.BLOCK_N * gemm.out_dtype.bytes / 1e3,
+        spec.RESIDUAL,
+        spec.SPLITS_K * (1 + schedule.split_k) * partial_kb,
+        layer.product.total_bytes / bytes_per_us,
+        _reread_bytes(device, layer, schedule) / bytes_per_us,
     )
+
+
+def _reread_bytes(device: Device, layer: Linear, schedule: Schedule) -> float:
+    """An operand that does not stay in the L2 cache is read again for each wave's rectangle."""
+    product = layer.product
+    m_tiles, n_tiles = schedule.tile_counts(layer.gemm)
+    wave_n = min(n_tiles, device.core_count / min(schedule.group_m, m_tiles))
+    wave_m = min(m_tiles, device.core_count / wave_n)
+    a, b = (side * product.k * product.dtype.bytes for side in (product.m, product.n))
+
+    def misses(held_bytes: float) -> float:
+        return min(2 * held_bytes / device.l2_bytes, 1)
+
+    again_a = a * (n_tiles / wave_n - 1) * misses(a * wave_m / m_tiles)
+    return again_a + b * (m_tiles / wave_m - 1) * misses(b)

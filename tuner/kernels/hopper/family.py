@@ -18,11 +18,11 @@ from gemmtune.tuner.kernels.source import source_hash
 from gemmtune.tuner.ops import operation_of
 from gemmtune.tuner.ranking import Ranking
 from gemmtune.tuner.space.base import Explanation
-from gemmtune.tuner.values import AnyConfig, Knobs, Measurement, Rejection
+from gemmtune.tuner.values import AnyConfig, DType, Knobs, Measurement, Rejection
 from gemmtune.tuner.values.launch import Kernel
 
 from . import rules
-from .cost import estimate_us
+from .cost import Constants, estimate_us, work_of
 from .space import schedules, why_left_out
 from .variant import NAME, Schedule, Variant
 
@@ -40,10 +40,13 @@ SOURCES = (
 # bounds, the portable kernel's smaller programs are faster.
 _LEAST_COMPUTE_SECONDS = 4e-6
 _LEAST_COMPUTE_SHARE = 0.3
-# Its tiles are few, so half the usual compiles reach every likely one.
-_EFFORT = 0.5
+# The portable kernel takes about this many times as long where it must transpose tf32 operands.
+_TRANSPOSING_SLOWDOWN = 3
+# Its tiles are few, so fewer compiles than usual reach every likely one.
+_EFFORT = 0.8
 # A lender may be estimated this much slower than the first config, since it was measured to win.
 _LENDER_SLACK = 1.08
+_UNUSUAL = 1.002
 
 
 class Hopper(Family):
@@ -54,11 +57,16 @@ class Hopper(Family):
 
     def contends(self, case: Case) -> bool:
         try:
-            rules.layer_of(case)
+            layer = rules.layer_of(case)
         except UnsupportedProblemError:
             return False
+        # The portable kernel waits for each step's sum before it promotes it, at any size.
+        if Variant.of(layer, Schedule()).PROMOTES:
+            return True
         device, problem, operation = case.device, case.problem, operation_of(case.problem)
         compute = operation.flops(problem) / operation.peak_flops(device, problem)
+        if layer.gemm.dtype is DType.TF32 and layer.gemm.layout != "nt":
+            compute *= _TRANSPOSING_SLOWDOWN
         roofline = operation.seconds_at_peak(device, problem)
         return compute >= max(_LEAST_COMPUTE_SECONDS, _LEAST_COMPUTE_SHARE * roofline)
 
@@ -130,11 +138,14 @@ _MOVES = _Moves()
 @lru_cache(maxsize=256)
 def _ranking(case: Case) -> Ranking[Knobs]:
     layer = rules.layer_of(case)
-    timed = sorted((estimate_us(case.device, layer, s), s) for s in schedules(case.device, layer))
-    if not timed:
+    if not (found := list(schedules(case.device, layer))):
         raise UnsupportedProblemError(f"the {NAME} kernel has no config that suits {case.problem}")
-    basis = "an analytical model that is not validated on a GPU"
-    return Ranking([s.knobs() for _, s in timed], [time for time, _ in timed], basis)
+    times = estimate_us(work_of(case.device, layer, found), Constants())
+    # Where the estimate sees no difference, it favours the usual tile order and orientation.
+    times *= [_UNUSUAL ** (s.swap_ab + (s.group_m != Schedule().group_m)) for s in found]
+    order = times.argsort(kind="stable").tolist()
+    basis = "an analytical model fitted to an H100"
+    return Ranking([found[index].knobs() for index in order], times[order].tolist(), basis)
 
 
 def _read(config: AnyConfig) -> Schedule:

@@ -12,24 +12,34 @@ from gemmtune.tuner.ops.scales import Scaling
 from gemmtune.tuner.values import AnyConfig, Device, DType, Rejection
 from gemmtune.tuner.values.rejection import illegal, pruned
 
-from .variant import NAME, REGISTERS, SCALE_BLOCK, SWIZZLE_BYTES, Schedule, Variant
+from .variant import (
+    GROUP_THREADS,
+    NAME,
+    REGISTERS,
+    SCALE_BLOCK,
+    SPARE_REGISTERS,
+    SWIZZLE_BYTES,
+    Schedule,
+    Variant,
+)
 
 CONSUMER_HEIGHTS = (64, 128)
-MOST_STAGES = 8
-WIDTHS = tuple(width for width in range(16, 257, 16) if width % 64 != 48)
+UNROLLS = (1, 2, 4)
+WIDTHS = (8, *(width for width in range(16, 257, 16) if width % 64 != 48))
 
 _CAPABILITY = 90
-_GROUP_THREADS = 128
 _MOST_UNITS = 2**30
 # The barriers, and the arguments that Triton hands to each partition through shared memory.
 _BOOKKEEPING_BYTES = 512
 # And what a consumer needs to spread a vector of scales or biases over its threads.
 _VECTOR_BYTES = 1024
-# For addresses, counters and scales, and for the partial sums in flight while a split is joined.
-# Found by compiling: with less room, ptxas spills.
-_SPARE_REGISTERS, _JOIN_REGISTERS = 32, 40
-# Joining a split costs about as much as this many K steps.
-_LEAST_STEPS_PER_SPLIT = 8
+# For the partial sums in flight while a split is joined. With fewer, ptxas spills.
+_JOIN_REGISTERS = 40
+# Joining a split costs about as much as a few K steps, and is paid for in every wave.
+_LEAST_STEPS_PER_SPLIT, _LEAST_STEPS_IN_MANY_WAVES = 6, 24
+_MOST_SPLIT_WAVES = 3
+# Of a consumer's accumulators. With more, four steps in flight spill.
+_MOST_UNROLLED_BY_FOUR = 64 * 80
 
 
 def layer_of(case: Case) -> Linear:
@@ -100,10 +110,13 @@ def why_pruned(device: Device, layer: Linear, schedule: Schedule) -> Iterator[Re
     if shared_bytes(spec) + _scratch_bytes(spec) > device.shared_bytes_per_block:
         message = "it leaves too little shared memory for barriers and the epilogue's vectors"
         yield pruned("tight-fit", "num_stages", message)
-    if spec.PING_PONG and (spec.PROMOTES or spec.A_IN_REGISTERS or spec.CONSUMERS > 2):
+    if spec.PING_PONG and (spec.A_IN_REGISTERS or spec.CONSUMERS > 2):
         message = "taking turns suits two consumers that can each keep the tensor cores busy"
         yield pruned("ping-pong", "ping_pong", message)
-    if spec.RESIDUAL and schedule.swap_ab:
+    if spec.UNROLL > 1 and not _can_overlap_steps(spec):
+        message = "it lacks the registers or the stages to keep that many steps in flight"
+        yield pruned("unroll", "unroll", message)
+    if spec.RESIDUAL and schedule.swap_ab and spec.STORES_BY_TMA:
         yield pruned("swap", "swap_ab", "a swapped tile loads its residual an element at a time")
     height, width = (gemm.n, gemm.m) if schedule.swap_ab else (gemm.m, gemm.n)
     if max(height + 63, 128) < spec.BLOCK_M:
@@ -112,7 +125,9 @@ def why_pruned(device: Device, layer: Linear, schedule: Schedule) -> Iterator[Re
         yield pruned("oversized", width_knob, f"{spec.BLOCK_N} is far past the size of {width}")
     if spec.SPLITS_K:
         steps, tiles = ceil_div(gemm.k, spec.BLOCK_K), _tile_count(layer, schedule)
-        if tiles >= device.core_count or steps < _LEAST_STEPS_PER_SPLIT * schedule.split_k:
+        is_one_wave = tiles * schedule.split_k <= device.core_count
+        least = _LEAST_STEPS_PER_SPLIT if is_one_wave else _LEAST_STEPS_IN_MANY_WAVES
+        if tiles > _MOST_SPLIT_WAVES * device.core_count or steps < least * schedule.split_k:
             message = "splitting K pays only where K is long and the tiles leave SMs idle"
             yield pruned("split-k", "split_k", message)
 
@@ -128,8 +143,14 @@ def registers(spec: Variant) -> int:
     """For each thread of a consumer."""
     columns = spec.SUMS_N + (spec.WIDTHS[0] if spec.PROMOTES else 0)
     columns += spec.BLOCK_K * spec.A_IN_REGISTERS
-    spare = _SPARE_REGISTERS + _JOIN_REGISTERS * spec.SPLITS_K
-    return spec.CONSUMER_M * columns // _GROUP_THREADS + spare
+    spare = SPARE_REGISTERS + _JOIN_REGISTERS * spec.SPLITS_K * (1 + spec.RESIDUAL)
+    return spec.CONSUMER_M * columns // GROUP_THREADS + spare
+
+
+def _can_overlap_steps(spec: Variant) -> bool:
+    is_small = spec.CONSUMER_M * spec.SUMS_N <= _MOST_UNROLLED_BY_FOUR
+    has_registers = spec.CONSUMERS == 2 and 2 * spec.WIDTHS[0] <= spec.FREE_COLUMNS
+    return has_registers and (spec.UNROLL == 2 or is_small) and spec.STAGES >= spec.UNROLL + 2
 
 
 def _scratch_bytes(spec: Variant) -> int:
@@ -146,15 +167,24 @@ def _unbuildable(layer: Linear, schedule: Schedule) -> Iterator[Rejection]:
         message = f"{height_knob} is {height}, but must be {heights[0]} or {heights[1]}"
         yield illegal("tile-height", height_knob, f"{message}: a consumer takes 64 or 128 rows")
     if width not in WIDTHS:
-        message = f"{width_knob} is {width}, but must be a multiple of 64 up to 256, plus 16 or 32"
-        yield illegal("tile-width", width_knob, f"{message} at most")
+        message = f"{width_knob} is {width}, but must be 8, or a multiple of 64 up to 256"
+        yield illegal("tile-width", width_knob, f"{message}, plus 16 or 32 at most")
     elif layer.scales.block and not is_power_of_two(width):
         message = f"{width_knob} is {width}, so an accumulator would span two scale blocks"
         yield illegal("scale-block", width_knob, message)
     if schedule.num_stages < 2:
         message = "num_stages is 1, but a consumer holds two stages at a time"
         yield illegal("value-range", "num_stages", message)
+    if schedule.unroll > 1 and not Variant.of(layer, schedule).PROMOTES:
+        message = "unroll must be 1, since only FP8 and block scales add up each K step apart"
+        yield illegal("unroll", "unroll", message)
+    elif schedule.unroll > (most := min(max(UNROLLS), schedule.num_stages)):
+        message = f"unroll is {schedule.unroll}, but must be {most} or less"
+        yield illegal("unroll", "unroll", f"{message}: each step in flight holds a stage")
     is_along_k = layer.gemm.layout[0] == "n" if schedule.swap_ab else layer.gemm.layout[1] == "t"
+    if width == WIDTHS[0] and not is_along_k:
+        message = f"{width_knob} is {width}, which needs that operand to be stored along K"
+        yield illegal("tile-width", width_knob, message)
     if layer.gemm.dtype is DType.TF32 and not is_along_k:
         message = f"swap_ab must be {str(not schedule.swap_ab).lower()} for tf32 in this layout"
         yield illegal("swap", "swap_ab", f"{message}: wgmma reads its second operand along K")

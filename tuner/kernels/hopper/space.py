@@ -7,23 +7,29 @@ from gemmtune.tuner.ops.linear import Linear
 from gemmtune.tuner.space.base import listing
 from gemmtune.tuner.values import Device, Rejection, Verdict
 
-from .rules import CONSUMER_HEIGHTS, MOST_STAGES, WIDTHS, illegalities, why_pruned
+from .rules import CONSUMER_HEIGHTS, UNROLLS, WIDTHS, illegalities, why_pruned
 from .variant import REGISTERS, Schedule
 
-_STAGES = range(3, MOST_STAGES + 1)
-# Of the stage counts that fit. A deeper ring seldom loses, since an SM holds one program anyway.
-_DEEPEST = 2
-_SPLITS = (1, 2, 3, 4, 6, 8)
+# A narrow tile needs a deep ring to cover the latency of memory, but each stage delays the start.
+_STAGES = (3, 4, 5, 6, 7, 8, 10, 12, 16)
+_SHORT_RING = 8
+_SPLITS = (1, 2, 3, 4, 5, 6, 8, 12)
 _GROUPS = (4, 8, 16)
 
 
 def schedules(device: Device, layer: Linear) -> Iterator[Schedule]:
     for tile in _tiles():
-        for stages in _stage_counts(device, layer, tile):
-            for split_k in _SPLITS:
-                schedule = tile._replace(num_stages=stages, split_k=split_k)
-                if split_k == 1 or _is_worth_timing(device, layer, schedule):
-                    yield from (schedule._replace(group_m=g) for g in _groups(layer, tile))
+        rings = [tile._replace(num_stages=stages) for stages in _stage_counts(device, layer, tile)]
+        if not rings:
+            continue
+        # No rule on splitting depends on the ring, so each is judged once.
+        splits = [
+            k for k in _SPLITS if _is_worth_timing(device, layer, rings[0]._replace(split_k=k))
+        ]
+        for ring, unroll in itertools.product(rings, UNROLLS):
+            if _is_worth_timing(device, layer, loop := ring._replace(unroll=unroll)):
+                for split_k, group_m in itertools.product(splits, _groups(layer, tile)):
+                    yield loop._replace(split_k=split_k, group_m=group_m)
 
 
 def why_left_out(device: Device, layer: Linear, schedule: Schedule) -> list[Rejection]:
@@ -31,7 +37,8 @@ def why_left_out(device: Device, layer: Linear, schedule: Schedule) -> list[Reje
     if reasons := list(why_pruned(device, layer, schedule)):
         return reasons
     tried = {
-        "num_stages": _stage_counts(device, layer, schedule._replace(split_k=1)),
+        "num_stages": _stage_counts(device, layer, schedule._replace(split_k=1, unroll=1)),
+        "unroll": UNROLLS,
         "split_k": _SPLITS,
         "group_m": _groups(layer, schedule),
     }
@@ -54,12 +61,14 @@ def _tiles() -> Iterator[Schedule]:
 
 
 def _stage_counts(device: Device, layer: Linear, tile: Schedule) -> list[int]:
+    """The two deepest that fit, and the short ring if those are deeper."""
     deepest_first = (
         stages
         for stages in reversed(_STAGES)
         if _is_worth_timing(device, layer, tile._replace(num_stages=stages))
     )
-    return sorted(itertools.islice(deepest_first, _DEEPEST))
+    deepest = set(itertools.islice(deepest_first, 2))
+    return sorted(deepest | {min(stages, _SHORT_RING) for stages in deepest})
 
 
 def _groups(layer: Linear, tile: Schedule) -> Sequence[int]:

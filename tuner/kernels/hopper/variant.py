@@ -12,12 +12,18 @@ NAME = "hopper"
 SWIZZLE_BYTES = 128
 # Block scales cover this many columns of B, and one K step.
 SCALE_BLOCK = 128
-# The widest wgmma, and that for one-byte types: Triton lacks a wider one for int8, and a wider
-# partial sum of FP8 products would not fit beside the accumulators.
-_WIDEST_MMA, _WIDEST_BYTE_MMA = 256, 128
+# The widest wgmma. Half of it is the limit for one-byte types, since Triton lacks a wider one for
+# int8, and a wider partial sum of FP8 products would not fit beside the accumulators. It is with
+# three consumers too: ptxas refuses an instruction with more registers than the kernel starts with.
+_WIDEST_MMA = 256
 # For each thread of a consumer and of the producer, by the number of consumers. Together the
 # warp groups take all 65,536 registers that they can, in multiples of eight.
 REGISTERS = {2: (232, 40), 3: (160, 32)}
+# For addresses, counters and scales. Found by compiling: with less room, ptxas spills.
+SPARE_REGISTERS = 32
+GROUP_THREADS = 128
+_MOST_JOINED_AT_ONCE = 4
+_MOST_STORED_DIRECTLY = 64 * 32
 
 
 class Schedule(NamedTuple):
@@ -37,6 +43,8 @@ class Schedule(NamedTuple):
     split_k: int = 1
     # Rows of tiles that are walked together, so that their operands meet in the L2 cache.
     group_m: int = 8
+    # Where each K step's sum is promoted to f32: the steps whose wgmmas may overlap each other.
+    unroll: int = 1
 
     def knobs(self) -> Knobs:
         return Knobs(self._asdict())
@@ -73,6 +81,7 @@ class Variant:
     CHUNK_N: int
     # Whether each K step's sum is made alone, and then added to the accumulator in f32.
     PROMOTES: bool
+    UNROLL: int
 
     A_TRANSPOSED: bool
     B_TRANSPOSED: bool
@@ -95,7 +104,8 @@ class Variant:
             a_transposed, b_transposed = not b_transposed, not a_transposed
         # Hopper sums FP8 products in about 14 bits, so its error would grow with K.
         promotes = gemm.dtype.is_float8 or layer.scales.block is not None
-        widths = _powers_of_two(width, _WIDEST_BYTE_MMA if gemm.dtype.bytes == 1 else _WIDEST_MMA)
+        is_limited = gemm.dtype.bytes == 1 or schedule.consumers > 2
+        widths = _powers_of_two(width, _WIDEST_MMA // (2 if is_limited else 1))
         return cls(
             BLOCK_M=height,
             BLOCK_N=width,
@@ -108,6 +118,7 @@ class Variant:
             WIDTHS=widths * (2 if layer.gated else 1),
             CHUNK_N=SWIZZLE_BYTES // gemm.out_dtype.bytes,
             PROMOTES=promotes,
+            UNROLL=schedule.unroll,
             A_TRANSPOSED=a_transposed,
             B_TRANSPOSED=b_transposed,
             C_TRANSPOSED=swap,
@@ -147,13 +158,45 @@ class Variant:
         return (self.BLOCK_M + self.SUMS_N) * SWIZZLE_BYTES + scales
 
     @property
+    def STORES_BY_TMA(self) -> bool:
+        """A few elements for each thread are stored sooner than a copy can start."""
+        return self.CONSUMER_M * self.BLOCK_N > _MOST_STORED_DIRECTLY
+
+    @property
     def CHUNK_BUFFERS(self) -> int:
         """For each consumer. With two, one is filled while TMA drains the other."""
-        return min(self.BLOCK_N // self.CHUNK_N, 2)
+        return min(self.BLOCK_N // self.CHUNK_N, 2) * self.STORES_BY_TMA
 
     @property
     def TAIL_N(self) -> int:
-        return self.BLOCK_N % self.CHUNK_N
+        return self.BLOCK_N % self.CHUNK_N * self.STORES_BY_TMA
+
+    @property
+    def FREE_COLUMNS(self) -> int:
+        """Of partial sums, that a consumer has registers for beside its accumulators."""
+        usable = self.CONSUMER_REGISTERS - SPARE_REGISTERS
+        return usable * GROUP_THREADS // self.CONSUMER_M - self.SUMS_N
+
+    @property
+    def RETIRED(self) -> tuple[int, ...]:
+        """Before each product of an unrolled loop, and at its end: how many have been promoted.
+
+        As many stay in flight as have registers.
+        """
+        widths, retired = self.WIDTHS * self.UNROLL, [0]
+        for new in range(1, len(widths)):
+            fitting = (old for old in range(new) if sum(widths[old : new + 1]) <= self.FREE_COLUMNS)
+            retired.append(next(fitting, new))
+        return (*retired, len(widths))
+
+    @property
+    def IS_SHORT_OF_REGISTERS(self) -> bool:
+        """Whether ptxas spills if it is left to overlap the products as it likes."""
+        return self.SCALES == "block" or self.WIDTHS == (128, 64, 32)
+
+    @property
+    def JOINED_AT_ONCE(self) -> int:
+        return min(max(self.FREE_COLUMNS // self.SUMS_N, 1), _MOST_JOINED_AT_ONCE)
 
     @property
     def CONSUMER_REGISTERS(self) -> int:

@@ -1,4 +1,4 @@
-"""Turns a consumer's accumulators into its part of C, and stores that through shared memory."""
+"""Turns a consumer's accumulators into its part of C, and stores that."""
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
@@ -98,19 +98,54 @@ def _add_residual(
     sizes: gl.tuple,
     META: gl.constexpr,
 ) -> gl.tensor:
+    pointers, mask = _elements(residual, values, m, n, sizes, META)
+    return values + gl.load(pointers, mask).to(gl.float32)
+
+
+@gluon.jit
+def _elements(
+    matrix: gl.tensor,
+    like: gl.tensor,
+    m: gl.tensor,
+    n: gl.tensor,
+    sizes: gl.tuple,
+    META: gl.constexpr,
+) -> gl.tuple:
+    """Pointers to an accumulator's elements in a matrix like C, and their mask."""
     M, N = sizes[0], sizes[1]
-    offs_m = m + gl.arange(0, values.shape[0], gl.SliceLayout(1, values.type.layout))[:, None]
-    offs_n = n + gl.arange(0, values.shape[1], gl.SliceLayout(0, values.type.layout))[None, :]
+    if not META.C_TRANSPOSED:
+        # TMA needs these to be multiples of four anyway. Knowing so, a thread accesses pairs whole.
+        n, N = n // 4 * 4, N // 4 * 4
+    offs_m = m + gl.arange(0, like.shape[0], gl.SliceLayout(1, like.type.layout))[:, None]
+    offs_n = n + gl.arange(0, like.shape[1], gl.SliceLayout(0, like.type.layout))[None, :]
     if META.C_TRANSPOSED:
-        pointers = residual + offs_n.to(gl.int64) * M + offs_m
+        pointers = matrix + offs_n.to(gl.int64) * M + offs_m
     else:
-        N = N // 2 * 2  # TMA needs N to be even, and knowing so lets a thread load its pairs whole
-        pointers = residual + offs_m.to(gl.int64) * N + offs_n
-    return values + gl.load(pointers, (offs_m < M) & (offs_n < N)).to(gl.float32)
+        pointers = matrix + offs_m.to(gl.int64) * N + offs_n
+    return pointers, (offs_m < M) & (offs_n < N)
 
 
 @gluon.jit
 def store_tile(
+    output: gl.tuple,
+    m: gl.tensor,
+    n: gl.tensor,
+    sizes: gl.tuple,
+    results: gl.tuple,
+    CONSUMER: gl.constexpr,
+    META: gl.constexpr,
+) -> None:
+    if META.STORES_BY_TMA:
+        _store_by_tma(output, m, n, results, CONSUMER, META)
+    else:
+        for part in gl.static_range(META.OUTPUT_PARTS):
+            column = n + META.OFFSETS[part]
+            pointers, mask = _elements(output[0], results[part], m, column, sizes, META)
+            gl.store(pointers, results[part], mask)
+
+
+@gluon.jit
+def _store_by_tma(
     output: gl.tuple,
     m: gl.tensor,
     n: gl.tensor,

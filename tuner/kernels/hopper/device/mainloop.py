@@ -8,11 +8,9 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma_wait,
 )
 
-from gemmtune.tuner.kernels.hopper.variant import SCALE_BLOCK
-
 from .copies import oriented
-
-_SCALE_BLOCK = gl.constexpr(SCALE_BLOCK)
+from .ring import next_place, place_after
+from .scales import step_scales
 
 
 @gluon.jit
@@ -27,12 +25,13 @@ def accumulate(
     """One step's wgmmas stay in flight while the next step's are issued."""
     full, empty, a_stages, b_stages, _ = ring
     sums = _zeros(gl.int32 if a_stages.dtype == gl.int8 else gl.float32, META)
+    stage, parity = place_after(start, META)
+    # Not `stage`: Triton would see no change in it, and would not carry it round the loop.
+    previous = 0
     # Given a path that skips the loop, ptxas makes every wgmma wait for the last.
     gl.assume(steps > 0)
     for step in range(steps):
-        count = start + step
-        stage = count % META.STAGES
-        mbarrier.wait(full.index(stage), count // META.STAGES & 1)
+        mbarrier.wait(full.index(stage), parity)
         a = oriented(a_stages.index(stage * META.SHARERS + SHARER), META.A_TRANSPOSED)
         if META.A_IN_REGISTERS:
             a = a.load(_operand_layout(META.WIDTHS[0], META.BLOCK_K))
@@ -44,11 +43,13 @@ def accumulate(
             pending += (warpgroup_mma(a, b, sums[part], is_async=True),)
         # The next step would overwrite an A in registers, so then nothing may stay in flight.
         sums = _wait(0 if META.A_IN_REGISTERS else META.PARTS, pending)
-        mbarrier.arrive(empty.index((count + META.STAGES - 1) % META.STAGES), pred=step > 0)
+        mbarrier.arrive(empty.index(previous), pred=step > 0)
+        previous = stage
+        stage, parity = next_place(stage, parity, META)
     if META.PING_PONG:
         mbarrier.arrive(next_turn)
     sums = _wait(0, sums)
-    mbarrier.arrive(empty.index((start + steps - 1) % META.STAGES))
+    mbarrier.arrive(empty.index(previous))
     return sums
 
 
@@ -58,73 +59,56 @@ def accumulate_with_promotion(
     start: gl.tensor,
     steps: gl.tensor,
     next_turn: gl.shared_memory_descriptor,
-    weights: gl.tuple,
     SHARER: gl.constexpr,
     META: gl.constexpr,
 ) -> gl.tuple:
-    """Each step's sum is added in f32, times its block scales, while other consumers multiply."""
+    """Each step's sum is added in f32, times its block scales, while later ones are multiplied.
+
+    A product is one K step of one accumulator. `steps` is a multiple of UNROLL.
+    """
     full, empty, a_stages, b_stages, scale_stages = ring
+    PARTS: gl.constexpr = META.PARTS
     sums = _zeros(gl.float32, META)
     unused = _zeros(gl.int32 if a_stages.dtype == gl.int8 else gl.float32, META)
-    if META.SCALES == "block":
-        upcoming = _weight_scales(weights, 0, META)
+    stage, parity = place_after(start, META)
     gl.assume(steps > 0)
-    for step in range(steps):
-        count = start + step
-        stage = count % META.STAGES
-        slot = stage * META.SHARERS + SHARER
-        mbarrier.wait(full.index(stage), count // META.STAGES & 1)
-        if META.SCALES == "block":
-            # Read early, so that they have arrived when one thread releases the stage for all.
-            scales = _step_scales(scale_stages.index(slot), upcoming, META)
-            # A step ahead, which hides the latency of global memory.
-            upcoming = _weight_scales(weights, step + 1, META)
-        a = oriented(a_stages.index(slot), META.A_TRANSPOSED)
-        updated: gl.tuple = ()
-        for part in gl.static_range(META.PARTS):
-            b = oriented(b_stages[part].index(stage), META.B_TRANSPOSED)
-            pending = warpgroup_mma(a, b, unused[part], use_acc=False, is_async=True)
-            partial = warpgroup_mma_wait(0, (pending,)).to(gl.float32)
-            if part == META.PARTS - 1:
-                mbarrier.arrive(empty.index(stage))
+    for _ in range(0, steps, META.UNROLL):
+        # `totals[i]` is what product i is added to, and `totals[i + PARTS]` the result.
+        totals = sums
+        pending: gl.tuple = ()
+        scales: gl.tuple = ()
+        stages: gl.tuple = ()
+        for new in gl.static_range(META.UNROLL * PARTS):
+            if new % PARTS == 0:
+                mbarrier.wait(full.index(stage), parity)
+                stages += (stage,)
             if META.SCALES == "block":
-                total = gl.fma(partial, scales[part], sums[part])
-            else:
-                total = sums[part] + partial
-            if META.SCALES == "block" and part < META.PARTS - 1:
-                # Neither wait blocks. They end the basic block after these FMAs, which ptxas
-                # would else overlap with the next wgmma, and spill to hold both partial sums.
-                total = warpgroup_mma_wait(0, (total,))
-                mbarrier.wait(full.index(stage), count // META.STAGES & 1)
-            updated += (total,)
-        sums = updated
+                # Read early, so that they have arrived when one thread releases the stage for all.
+                like = sums[new % PARTS]
+                scales += (step_scales(scale_stages, stage, like, SHARER, new % PARTS, META),)
+            a = oriented(a_stages.index(stage * META.SHARERS + SHARER), META.A_TRANSPOSED)
+            b = oriented(b_stages[new % PARTS].index(stage), META.B_TRANSPOSED)
+            pending += (warpgroup_mma(a, b, unused[new % PARTS], use_acc=False, is_async=True),)
+            for old in gl.static_range(META.RETIRED[new], META.RETIRED[new + 1]):
+                partial = warpgroup_mma_wait(new - old, (pending[old],)).to(gl.float32)
+                if old % PARTS == PARTS - 1:
+                    mbarrier.arrive(empty.index(stages[old // PARTS]))
+                if META.SCALES == "block":
+                    total = gl.fma(partial, scales[old], totals[old])
+                else:
+                    total = totals[old] + partial
+                if META.IS_SHORT_OF_REGISTERS and new % PARTS < PARTS - 1:
+                    # Neither wait blocks. They end the basic block after these FMAs, which ptxas
+                    # would else overlap with the next wgmma, and spill to hold both partial sums.
+                    total = warpgroup_mma_wait(new - old, (total,))
+                    mbarrier.wait(full.index(stage), parity)
+                totals += (total,)
+            if new % PARTS == PARTS - 1:
+                stage, parity = next_place(stage, parity, META)
+        sums = totals[META.UNROLL * PARTS :]
     if META.PING_PONG:
         mbarrier.arrive(next_turn)
     return sums
-
-
-@gluon.jit
-def _weight_scales(weights: gl.tuple, step: gl.tensor, META: gl.constexpr) -> gl.tuple:
-    """One for each accumulator. Past the edges of B, where the sums are zero, any will do."""
-    b_scales, scale_steps, n, N, first_step = weights
-    b_scales += gl.minimum(first_step + step, scale_steps - 1)
-    scales: gl.tuple = ()
-    for part in gl.static_range(META.PARTS):
-        column = gl.minimum(n + META.OFFSETS[part], N - 1) + part // META.OUTPUT_PARTS * N
-        scales += (gl.load(b_scales + column // _SCALE_BLOCK * scale_steps),)
-    return scales
-
-
-@gluon.jit
-def _step_scales(
-    buffer: gl.shared_memory_descriptor, of_weights: gl.tuple, META: gl.constexpr
-) -> gl.tuple:
-    """For each accumulator, a column of the factors of its rows."""
-    scales: gl.tuple = ()
-    for part in gl.static_range(META.PARTS):
-        of_rows = buffer.permute((1, 0)).load(_mma_layout(META.WIDTHS[part], META.BLOCK_K))
-        scales += (of_rows * of_weights[part],)
-    return scales
 
 
 @gluon.jit

@@ -58,7 +58,9 @@ def plan(device: Device, problem: AnyProblem, config: Knobs) -> Launch:
             f"b{part}": _descriptor(tensors[b], spec.BLOCK_K, widths.get(part), spec.B_TRANSPOSED)
             for part in range(_B_DESCRIPTORS)
         },
-        "c": _descriptor(tensors["c"], spec.CONSUMER_M, spec.CHUNK_N, spec.C_TRANSPOSED),
+        "c": _descriptor(tensors["c"], spec.CONSUMER_M, spec.CHUNK_N, spec.C_TRANSPOSED)
+        if spec.STORES_BY_TMA
+        else tensors["c"],
         "c_tail": _descriptor(tensors["c"], spec.CONSUMER_M, spec.TAIL_N, spec.C_TRANSPOSED),
         "a_scales": _descriptor(a_scales, 1, spec.CONSUMER_M)
         if a_scales and layer.scales.block
@@ -70,7 +72,7 @@ def plan(device: Device, problem: AnyProblem, config: Knobs) -> Launch:
         "arrivals": arrivals,
         "M": m,
         "N": n,
-        "steps": ceil_div(steps, schedule.split_k),
+        "steps": spec.UNROLL * ceil_div(steps, spec.UNROLL * schedule.split_k),
         "scale_steps": steps,
         "group": min(schedule.group_m, m_tiles),
         "splits": schedule.split_k,
@@ -79,7 +81,9 @@ def plan(device: Device, problem: AnyProblem, config: Knobs) -> Launch:
     # Every warp group starts with an equal share of the registers, and setmaxnreg then moves them.
     registers = spec.CONSUMERS * spec.CONSUMER_REGISTERS + spec.PRODUCER_REGISTERS
     options = {"num_warps": 4, "maxnreg": registers // (spec.CONSUMERS + 1), "launch_pdl": True}
-    return Launch((min(tiles * schedule.split_k, device.core_count),), arguments, options)
+    # No more programs than the last wave needs, so that fewer compete for the L2 cache.
+    units = tiles * schedule.split_k
+    return Launch((ceil_div(units, ceil_div(units, device.core_count)),), arguments, options)
 
 
 def _descriptor(
