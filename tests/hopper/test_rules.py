@@ -13,6 +13,7 @@ from gemmtune.tuner.kernels import Case, SpaceOptions, family_of
 from gemmtune.tuner.kernels.hopper.variant import Schedule
 from gemmtune.tuner.ops.linear import Linear
 from gemmtune.tuner.ops.scales import Scales
+from gemmtune.tuner.search.guided import GuidedSearch
 from gemmtune.tuner.values import DEFAULT_TRITON, Knobs, OpProblem, Problem, Verdict
 from tests.support import made_up_measurement
 
@@ -54,6 +55,9 @@ def test_a_config_is_in_the_space_exactly_when_nothing_is_said_against_it(kind, 
         (SQUARE, {"consumers": 4, "block_m": 256}, "consumers"),
         (SQUARE, {"block_m": 192}, "tile-height"),
         (SQUARE, {"block_n": 112}, "tile-width"),
+        (replace(SQUARE, layout="nn"), {"block_n": 8}, "tile-width"),
+        (SQUARE, {"unroll": 2}, "unroll"),
+        (FLOAT8, {"unroll": 4, "num_stages": 3}, "unroll"),
         (SQUARE, {"block_n": 256, "num_stages": 5}, "shared-memory"),
         (Linear(FLOAT8, BLOCK).problem(), {"block_n": 192}, "scale-block"),
         (Linear(FLOAT8, BLOCK).problem(), {"swap_ab": True}, "swap"),
@@ -83,7 +87,10 @@ def test_it_sits_out_what_it_cannot_do_and_says_why(asked, cause):
         HOPPER.space(asked, SpaceOptions())
 
 
-def test_it_contends_only_where_the_tensor_cores_are_the_limit():
+def test_it_contends_for_all_fp8_and_else_only_where_the_tensor_cores_are_the_limit():
+    assert HOPPER.contends(case(replace(FLOAT8, m=1)))
+    tf32 = Problem.of(167, 1472, 3200, dtype="tf32")
+    assert [HOPPER.contends(case(replace(tf32, layout=x))) for x in ("nt", "nn")] == [False, True]
     shapes = ("4096x4096x4096", "200x28672x4096", "1024x1024x1024", "16x28672x4096")
     assert [HOPPER.contends(case(Problem.parse(s))) for s in shapes] == [True, True, False, False]
 
@@ -91,20 +98,21 @@ def test_it_contends_only_where_the_tensor_cores_are_the_limit():
 @pytest.mark.parametrize(
     ("shape", "dtype", "tile"),
     [
-        # Tiles that were measured to win on an H100, with a prototype of this kernel.
+        # Tiles that were measured to win on an H100.
         ("4096x4096x4096", "f8e4m3", (128, 256, False)),
-        ("4096x6400x5120", "f8e4m3", (128, 128, False)),
+        ("4096x6400x5120", "f8e4m3", (192, 128, False)),
         ("1024x5120x3200", "f8e4m3", (128, 160, False)),
-        ("512x7168x2048", "f8e4m3", (128, 256, False)),
+        ("512x7168x2048", "f8e4m3", (128, 224, False)),
+        ("1x5120x3200", "f8e4m3", (64, 8, True)),
         ("8192x2048x1024", "bf16", (128, 128, True)),
         ("2560x2560x2560", "bf16", (128, 208, False)),
-        ("1500x7168x3072", "bf16", (224, 128, False)),
+        ("1500x7168x3072", "bf16", (128, 224, False)),
     ],
 )
-def test_a_known_winner_is_among_the_first_four_binaries(shape, dtype, tile):
-    ranked = HOPPER.space(case(Problem.parse(shape, dtype=dtype)), SpaceOptions())
-    first = list(dict.fromkeys(map(HOPPER.binary_of, ranked)))[:4]
-    assert tile in [(one.block_m, one.block_n, one.ping_pong) for one in first]
+def test_a_known_winner_is_in_the_searchs_first_batch(shape, dtype, tile):
+    candidates = HOPPER.candidates(case(Problem.parse(shape, dtype=dtype)), SpaceOptions())
+    first = [Schedule(**config) for config in next(GuidedSearch(candidates, ()).batches({}))]
+    assert tile in [(*one.oriented_tile, one.ping_pong) for one in first]
 
 
 def test_a_guess_that_nothing_measured_supports_prefers_the_vendor():
@@ -120,6 +128,8 @@ def test_a_guess_that_nothing_measured_supports_prefers_the_vendor():
         # The portable kernel's shipped ratios say the opposite of each.
         (replace(FLOAT8, m=1000), 990, 12.0, False),
         (replace(SQUARE, m=32), 20, 4.0, True),
+        # One lead, however large, is no evidence further off.
+        (FLOAT8, 3072, 20.0, True),
     ],
 )
 def test_only_its_own_measurements_decide_on_the_vendor(measured, m, vendor_us, prefers_vendor):

@@ -52,6 +52,9 @@ class SpaceOptions:
 class Neighbourhood:
     """How a guided search moves between configs. As it stands, it changes one knob at a time."""
 
+    # In one batch. A model errs alike on everything with one tile, so no tile may take them all.
+    binaries_per_tile = 2
+
     def binary_of(self, config: Any) -> Hashable:
         """Configs with equal values share a binary, so all but the first cost no compile."""
         return config  # type: ignore[no-any-return]
@@ -77,8 +80,6 @@ class Candidates:
     neighbourhood: Neighbourhood
     # What hints are matched against. None if the kernel's knobs are not those of a hint file.
     hint_space: Space | None = None
-    # The share of a guided search's usual compiles that it gets. A small space needs fewer.
-    effort: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,6 @@ GUIDED_FINALISTS = 4
 
 # A compile costs as much as a hundred timings, so batches are limited by their new binaries.
 _FIRST_BINARIES, _LATER_BINARIES = 7, 3
-# The model errs alike on everything with one tile, so no tile may take a whole batch.
-_BINARIES_PER_TILE = 2
 _RUNS_PER_BINARY = 6
 _LEADERS = 3
 _NOISE = 1.01
@@ -30,13 +28,10 @@ class GuidedSearch:
         self._ranking = candidates.ranking
         self._moves = candidates.neighbourhood
         self._hints = hints
-        self._first, self._later = (
-            math.ceil(candidates.effort * count) for count in (_FIRST_BINARIES, _LATER_BINARIES)
-        )
 
     def batches(self, times: Times) -> Iterator[Sequence[AnyConfig]]:
         tried: dict[AnyConfig, None] = {}
-        batch = [*self._take(self._ranking.configs, tried, self._first), *self._hints]
+        batch = [*self._take(self._ranking.configs, tried, _FIRST_BINARIES), *self._hints]
         best, rounds = math.inf, 0
         while batch:
             yield batch
@@ -44,7 +39,7 @@ class GuidedSearch:
             untried = [config for config in self._ranking.configs if config not in tried]
             timed = _by_time((time, config) for config in tried if (time := times.get(config)))
             if not timed:  # nothing works yet, so go on down the ranking
-                batch = self._take(untried, {}, self._first)
+                batch = self._take(untried, {}, _FIRST_BINARIES)
                 continue
             rounds += 1
             if timed[0][0] * _NOISE >= best or rounds > _MOST_ROUNDS:
@@ -54,7 +49,7 @@ class GuidedSearch:
             beside = (self._moves.always_tried_beside(leader) for _, leader in leaders)
             batch = [config for configs in beside for config in configs if config in available]
             neighbours = self._neighbours(leaders, untried)
-            batch += self._take(neighbours, [*tried, *batch], self._later)
+            batch += self._take(neighbours, [*tried, *batch], _LATER_BINARIES)
 
     def _leaders(self, timed: Sequence[_Timed]) -> list[_Timed]:
         """The fastest config of each of the best few binaries."""
@@ -86,7 +81,11 @@ class GuidedSearch:
         taken = []
         for config in configs:
             binary, tile = self._moves.binary_of(config), self._moves.tile_of(config)
-            if binary not in runs and len(runs) < limit and per_tile[tile] < _BINARIES_PER_TILE:
+            if (
+                binary not in runs
+                and len(runs) < limit
+                and per_tile[tile] < self._moves.binaries_per_tile
+            ):
                 runs[binary] = 0
                 per_tile[tile] += 1
             if runs.get(binary, _RUNS_PER_BINARY) < _RUNS_PER_BINARY:

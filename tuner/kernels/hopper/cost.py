@@ -17,38 +17,40 @@ from .variant import SWIZZLE_BYTES, Schedule, Variant
 class Constants(NamedTuple):
     """Times are in microseconds. `python -m benchmarks.fit_hopper` finds these."""
 
-    start: float = 2.73
-    start_per_stage: float = 0.012
+    start: float = 2.54
+    start_per_stage: float = 0.0338
     # Against the nominal rates.
-    multiply: float = 1.1
+    multiply: float = 0.698
     memory: float = 1.3
     # Each wgmma reads its rows of A again, which costs as much as this many more columns.
-    columns_per_wgmma: float = 15.2
+    columns_per_wgmma: float = 29.9
+    # Consumers that share a tile and unroll fall into step, and then promote at the same time.
+    lockstep: float = 1.07
     # TMA's time for a row of 128 bytes, the same for one out of bounds, and for each copy.
-    row: float = 0.000113
-    outside_row: float = 0.00234
-    copy: float = 0.0297
+    row: float = 0.000339
+    outside_row: float = 0.00227
+    copy: float = 0.0129
     # The factor on rows that straddle cache lines.
-    straddling: float = 1.41
-    latency: float = 0.689
+    straddling: float = 1.43
+    latency: float = 0.753
     # A consumer's own time in a K step: at least, whenever no wgmma is in flight, and for each
     # thousand elements that it promotes or loads into registers.
-    step: float = 0.00685
-    drain: float = 0.0737
-    promotion: float = 0.00125
-    block_scales: float = 0.00217
+    step: float = 0.00215
+    drain: float = 0.083
+    promotion: float = 0.000854
+    block_scales: float = 0.0432
     # For each tile, and for each kB of it.
-    epilogue: float = 0.0526
-    store: float = 0.0266
-    residual: float = 0.0118
-    join: float = 1.93
-    join_per_kb: float = 0.0149
+    epilogue: float = 0.0444
+    store: float = 0.0247
+    residual: float = 0.0417
+    join: float = 1.5
+    join_per_kb: float = 0.0155
     # Under the power cap, time follows all the card's work, however it is shared out.
-    multiply_energy: float = 0.0231
-    row_energy: float = 0.00126
-    rereading: float = 0.739
+    multiply_energy: float = 1.02
+    row_energy: float = 4.88e-05
+    rereading: float = 0.619
     # Of the p-norm that combines bottlenecks, since they never overlap perfectly.
-    sharpness: float = 3.59
+    sharpness: float = 2.78
 
 
 class Work(NamedTuple):
@@ -61,6 +63,7 @@ class Work(NamedTuple):
     stages_ahead: Array
     sharers: Array
     ping_pong: Array
+    in_lockstep: Array
     # Of one K step.
     column_us: Array
     columns: Array
@@ -92,6 +95,7 @@ def estimate_us(work: Work, fitted: Constants) -> Array:
 
     w, c = work, fitted
     multiply = c.multiply * w.column_us * (w.columns + c.columns_per_wgmma * w.parts)
+    multiply *= c.lockstep**w.in_lockstep
     rows = w.rows * c.straddling**w.straddles
     load = c.row * rows + c.outside_row * w.outside_rows + c.copy * w.copies
     # Between its own wgmmas a consumer waits and promotes, while the others that share multiply.
@@ -133,6 +137,7 @@ def _counts(device: Device, layer: Linear, schedule: Schedule) -> tuple[float, .
         max(spec.STAGES - (spec.UNROLL + 1) / 2, 0.5),
         spec.SHARERS,
         spec.PING_PONG,
+        spec.SHARERS > 1 and spec.UNROLL > 1,
         2 * spec.BLOCK_M * spec.BLOCK_K / flops_per_us,
         spec.SUMS_N,
         spec.PARTS,

@@ -16,14 +16,16 @@ from gemmtune.tuner.kernels.base import (
 from gemmtune.tuner.kernels.portable.cost.vendor import prefers_vendor
 from gemmtune.tuner.kernels.source import source_hash
 from gemmtune.tuner.ops import operation_of
+from gemmtune.tuner.ops.linear import Linear
 from gemmtune.tuner.ranking import Ranking
+from gemmtune.tuner.ranking.model import Array
 from gemmtune.tuner.space.base import Explanation
 from gemmtune.tuner.values import AnyConfig, DType, Knobs, Measurement, Rejection
 from gemmtune.tuner.values.launch import Kernel
 
 from . import rules
 from .cost import Constants, estimate_us, work_of
-from .space import schedules, why_left_out
+from .space import is_worth_timing, schedules, why_left_out
 from .variant import NAME, Schedule, Variant
 
 _HERE = Path(__file__).parent
@@ -42,8 +44,6 @@ _LEAST_COMPUTE_SECONDS = 4e-6
 _LEAST_COMPUTE_SHARE = 0.3
 # The portable kernel takes about this many times as long where it must transpose tf32 operands.
 _TRANSPOSING_SLOWDOWN = 3
-# Its tiles are few, so fewer compiles than usual reach every likely one.
-_EFFORT = 0.8
 # A lender may be estimated this much slower than the first config, since it was measured to win.
 _LENDER_SLACK = 1.08
 _UNUSUAL = 1.002
@@ -93,16 +93,20 @@ class Hopper(Family):
 
     def candidates(self, case: Case, options: SpaceOptions) -> Candidates:
         options.require_native_rules(f"the {NAME} kernel")
-        return Candidates(_ranking(case), _MOVES, effort=_EFFORT)
+        return Candidates(_ranking(case), _MOVES)
 
     def guess(
         self, case: Case, lenders: Sequence[Measurement], is_barred: Callable[[AnyConfig], bool]
     ) -> Guess:
+        layer = rules.layer_of(case)
+        if usable := [lender for lender in lenders if _suits(case, layer, lender.config)]:
+            own = [_read(lender.config) for lender in usable]
+            times = _estimates(case, layer, [*own, *schedules(case.device, layer, brief=True)])
+            for lender, time in zip(usable, times, strict=False):
+                if time < _LENDER_SLACK * times.min():
+                    is_safer = prefers_vendor(case, lenders)
+                    return Guess(lender.config, lender=lender, prefer_vendor=is_safer)
         ranking = _ranking(case)
-        estimates, limit = ranking.by_config(), _LENDER_SLACK * ranking.estimates_us[0]
-        for lender in lenders:
-            if isinstance(config := lender.config, Knobs) and estimates.get(config, limit) < limit:
-                return Guess(config, lender=lender, prefer_vendor=prefers_vendor(case, lenders))
         for config in ranking.configs:
             if not is_barred(config):
                 # Other configs' wins are no evidence for one that only an estimate has chosen.
@@ -120,16 +124,30 @@ class Hopper(Family):
 
 
 class _Moves(Neighbourhood):
+    # A tile's other binaries differ only in their pipeline, and are tried once it leads.
+    binaries_per_tile = 1
+
     def binary_of(self, config: AnyConfig) -> Schedule:
         schedule = _read(config)
         return schedule._replace(group_m=0, split_k=min(schedule.split_k, 2))
 
-    def tile_of(self, config: Knobs) -> tuple[int, int]:
-        return _read(config).oriented_tile
+    def tile_of(self, config: Knobs) -> Hashable:
+        schedule = _read(config)
+        return schedule.oriented_tile, schedule.ping_pong, schedule.split_k > 1
 
     def are_neighbours(self, one: Knobs, other: Knobs) -> bool:
         """Tiles with a side in common. The estimate picks among these."""
         return bool({one["block_m"], one["block_n"]} & {other["block_m"], other["block_n"]})
+
+    def always_tried_beside(self, leader: Knobs) -> list[Knobs]:
+        """The estimate is least sure of which way round a tile goes, and of its pipeline."""
+        stages = leader["num_stages"]
+        mirrored = {"block_m": leader["block_n"], "block_n": leader["block_m"]}
+        return [
+            leader.replace(swap_ab=not leader["swap_ab"], **mirrored),
+            *(leader.replace(unroll=unroll) for unroll in rules.UNROLLS),
+            *(leader.replace(num_stages=stages + step) for step in (-4, -1, 1, 4)),
+        ]
 
 
 _MOVES = _Moves()
@@ -140,12 +158,22 @@ def _ranking(case: Case) -> Ranking[Knobs]:
     layer = rules.layer_of(case)
     if not (found := list(schedules(case.device, layer))):
         raise UnsupportedProblemError(f"the {NAME} kernel has no config that suits {case.problem}")
-    times = estimate_us(work_of(case.device, layer, found), Constants())
+    times = _estimates(case, layer, found)
     # Where the estimate sees no difference, it favours the usual tile order and orientation.
     times *= [_UNUSUAL ** (s.swap_ab + (s.group_m != Schedule().group_m)) for s in found]
     order = times.argsort(kind="stable").tolist()
     basis = "an analytical model fitted to an H100"
     return Ranking([found[index].knobs() for index in order], times[order].tolist(), basis)
+
+
+def _estimates(case: Case, layer: Linear, found: Sequence[Schedule]) -> Array:
+    return estimate_us(work_of(case.device, layer, found), Constants())
+
+
+def _suits(case: Case, layer: Linear, config: AnyConfig) -> bool:
+    if not isinstance(config, Knobs) or rules.malformed(config):
+        return False
+    return is_worth_timing(case.device, layer, _read(config))
 
 
 def _read(config: AnyConfig) -> Schedule:

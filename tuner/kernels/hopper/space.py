@@ -17,18 +17,22 @@ _SPLITS = (1, 2, 3, 4, 5, 6, 8, 12)
 _GROUPS = (4, 8, 16)
 
 
-def schedules(device: Device, layer: Linear) -> Iterator[Schedule]:
+def schedules(device: Device, layer: Linear, *, brief: bool = False) -> Iterator[Schedule]:
+    """A brief space has one ring and one tile order for each tile, which is enough to compare."""
     for tile in _tiles():
         rings = [tile._replace(num_stages=stages) for stages in _stage_counts(device, layer, tile)]
+        groups = _groups(layer, tile)
+        if brief:
+            rings, groups = rings[-1:], groups[:2][-1:]
         if not rings:
             continue
         # No rule on splitting depends on the ring, so each is judged once.
         splits = [
-            k for k in _SPLITS if _is_worth_timing(device, layer, rings[0]._replace(split_k=k))
+            k for k in _SPLITS if is_worth_timing(device, layer, rings[0]._replace(split_k=k))
         ]
         for ring, unroll in itertools.product(rings, UNROLLS):
-            if _is_worth_timing(device, layer, loop := ring._replace(unroll=unroll)):
-                for split_k, group_m in itertools.product(splits, _groups(layer, tile)):
+            if is_worth_timing(device, layer, loop := ring._replace(unroll=unroll)):
+                for split_k, group_m in itertools.product(splits, groups):
                     yield loop._replace(split_k=split_k, group_m=group_m)
 
 
@@ -62,10 +66,12 @@ def _tiles() -> Iterator[Schedule]:
 
 def _stage_counts(device: Device, layer: Linear, tile: Schedule) -> list[int]:
     """The two deepest that fit, and the short ring if those are deeper."""
+    if not is_worth_timing(device, layer, tile._replace(num_stages=_STAGES[0])):
+        return []
     deepest_first = (
         stages
         for stages in reversed(_STAGES)
-        if _is_worth_timing(device, layer, tile._replace(num_stages=stages))
+        if is_worth_timing(device, layer, tile._replace(num_stages=stages))
     )
     deepest = set(itertools.islice(deepest_first, 2))
     return sorted(deepest | {min(stages, _SHORT_RING) for stages in deepest})
@@ -77,5 +83,5 @@ def _groups(layer: Linear, tile: Schedule) -> Sequence[int]:
     return _GROUPS[: 1 + sum(group < m_tiles for group in _GROUPS)]
 
 
-def _is_worth_timing(device: Device, layer: Linear, schedule: Schedule) -> bool:
+def is_worth_timing(device: Device, layer: Linear, schedule: Schedule) -> bool:
     return not (illegalities(device, layer, schedule) or any(why_pruned(device, layer, schedule)))

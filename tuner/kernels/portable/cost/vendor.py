@@ -25,6 +25,8 @@ _SOFTENING = 0.1
 _MOST_LEAD = 1.15
 # The ratios are of tuned configs. A guessed one is up to 3% slower, and the estimate errs too.
 _MARGIN = 1.06
+# A challenger's wins must outweigh a tie at this distance, which is a fifth more rows.
+_DOUBT_DISTANCE = 0.5
 _VECTOR_BYTES, _LINE_BYTES = 16, 128
 
 Position = tuple[float, ...]
@@ -41,7 +43,10 @@ def prefers_vendor(case: Case, nearby: Sequence[Measurement], *, is_portable: bo
     kind = kind_of(case.problem)
     shipped = shipped_ratios(case.device.name, kind) if is_portable else {}
     known = {**shipped, **ratios_of(nearby).get(kind, {})}
-    return not is_clear_win(position_of(case.problem), known)
+    position = position_of(case.problem)
+    if not is_portable:  # so few are known that one large lead would decide for all around it
+        known[(position[0] + _DOUBT_DISTANCE, *position[1:])] = 1.0
+    return not is_clear_win(position, known)
 
 
 def is_clear_win(position: Position, known: Ratios) -> bool:
