@@ -17,7 +17,7 @@ from gemmtune.tuner.results.standings import Standings, champions
 from gemmtune.tuner.selection.extract import Extract
 from gemmtune.tuner.tables import FOLDER_FORMATS, TABLE_FORMATS
 from gemmtune.tuner.tables.folders import export_folder
-from gemmtune.tuner.values import AUTO_KERNEL, DEFAULT_KERNEL, REPLAYED
+from gemmtune.tuner.values import AUTO_KERNEL, DEFAULT_KERNEL, REPLAYED, Measurement, Problem
 
 _OF_ANY_KERNEL = ("json", "csv")
 
@@ -55,6 +55,8 @@ def command(
     """Write the winners of RESULTS or a store for another tool. With neither, the shipped ones."""
     if kernel and style not in _OF_ANY_KERNEL:
         raise InputError(f"--kernel is for the formats {' and '.join(_OF_ANY_KERNEL)}")
+    if not kernel:
+        source["shipped_filter"] = _is_plain
     extract = extract_from(results, out, **source)
     if style in FOLDER_FORMATS:
         _export_folder(style, extract, device, device_name, out)
@@ -72,6 +74,11 @@ def command(
     for note in table.notes:
         warn(note)
     write_output(out, table.text)
+
+
+def _is_plain(record: Measurement) -> bool:
+    """Released scripts read every shipped row as a plain GEMM of the default kernel."""
+    return isinstance(record.problem, Problem) and record.toolchain.kernel == DEFAULT_KERNEL
 
 
 def _of_kernel(winners: Sequence[Standings], kernel: str) -> list[Standings]:
