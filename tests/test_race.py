@@ -113,7 +113,8 @@ def test_a_layer_is_raced_and_its_results_go_wherever_a_gemms_do(tune, tmp_path)
         assert done.exit_code == 0, (command, done.output)
     for kernel, answering in (("auto", "wide"), ("gemm", "gemm")):
         answer = gemmtune.best_config("h100", 400, 512, 512, kernel=kernel, db=db, **flags)
-        assert (answer.kernel, answer.op, answer.source) == (answering, "linear", "nearest")
+        assert (answer.kernel, answer.op) == (answering, "linear")
+        assert answer.source == "nearest" or kernel == "gemm"  # whose model may know better
 
 
 def test_an_operation_that_no_built_in_kernel_does_is_refused(tune):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gemmtune.tuner.errors import InputError, NewerFormatError
-from gemmtune.tuner.kernels.portable.identity import builtin_kernel_hash
+from gemmtune.tuner.kernels import family_of, shipped_kernels
 from gemmtune.tuner.kernels.source import source_hash
 from gemmtune.tuner.results import (
     ResultsWriter,
@@ -127,7 +127,6 @@ def test_a_kernels_hash_follows_its_code_and_not_its_comments():
     )
 
 
-def test_the_shipped_measurements_are_of_the_shipped_kernel():
-    assert {record.toolchain.kernel_hash for record in shipped_measurements()} == {
-        builtin_kernel_hash()
-    }
+def test_the_shipped_measurements_are_of_the_shipped_kernels():
+    found = {(r.toolchain.kernel, r.toolchain.kernel_hash) for r in shipped_measurements()}
+    assert found == {(name, family_of(name).current_hash(name)) for name in shipped_kernels()}

@@ -30,6 +30,8 @@ H100 = find_device("h100")
 RECORDING = ROOT / "tests/data/h100_exhaustive.jsonl.gz"
 # Other types, layouts, batches and ragged sizes.
 OTHER_KINDS = ROOT / "tests/data/h100_other_kinds.jsonl.gz"
+# Drawn after the model was trained. Problems of the other two are in its training set.
+UNSEEN = ROOT / "tests/data/h100_unseen.jsonl.gz"
 TRAINING = SHIPPED_MODELS / "h100_training.jsonl.gz"
 
 
@@ -74,15 +76,15 @@ def some_problems(count):
     return dict.fromkeys(sorted(times())[:count], 1)
 
 
-def test_the_model_was_trained_on_many_problems_and_none_of_these():
+def test_the_model_was_trained_on_many_problems_and_none_of_the_unseen():
     trained = {record.problem for record in read_results(TRAINING)}
     assert len(trained) >= 150
-    assert len(times()) >= 24
-    assert not trained & {*times(), *times(OTHER_KINDS)}
+    assert len(times(UNSEEN)) >= 12
+    assert not trained & times(UNSEEN).keys()
     assert (SHIPPED_MODELS / "h100.npz").stat().st_size <= 2_000_000
 
 
-@pytest.mark.parametrize(("path", "saving"), [(RECORDING, 10), (OTHER_KINDS, 9)])
+@pytest.mark.parametrize(("path", "saving"), [(RECORDING, 10), (OTHER_KINDS, 9), (UNSEEN, 10)])
 def test_guided_finds_what_exhaustive_does_with_far_fewer_timings(path, saving):
     results = search(dict.fromkeys(times(path), 1), path=path)
     shares = [share(path, winner.problem, winner.config) for winner in winners(results)]
@@ -93,7 +95,9 @@ def test_guided_finds_what_exhaustive_does_with_far_fewer_timings(path, saving):
 
 
 # The luckiest of hundreds of first-pass times sets the bar, so replayed shares read low.
-@pytest.mark.parametrize(("path", "floor"), [(RECORDING, 0.95), (OTHER_KINDS, 0.94)])
+@pytest.mark.parametrize(
+    ("path", "floor"), [(RECORDING, 0.95), (OTHER_KINDS, 0.94), (UNSEEN, 0.95)]
+)
 def test_the_models_first_choice_is_close_with_no_timing(path, floor):
     advisor = Advisor(with_shipped=False)
     shares = [

@@ -1,4 +1,5 @@
 import gc
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -148,7 +149,7 @@ def test_the_vendor_library_runs_where_it_measured_faster():
     from gemmtune.tuner.results import shipped_measurements, winners
 
     here = [won for won in winners(shipped_measurements()) if won.device == local_device().name]
-    plain = [won for won in here if str(won.problem) == f"{won.problem.shape} bf16 nt"]
+    plain = [won for won in here if re.fullmatch(r"\S+ bf16 nt", str(won.problem))]
     if not plain:
         pytest.skip("nothing is measured for this GPU")
     plain.sort(key=lambda won: won.baseline_us / won.time_us)

@@ -99,8 +99,9 @@ def ask(records, problem, device=H100):
 
 
 def test_only_a_nearby_win_at_the_same_operation_is_preferred_to_the_vendor():
-    asked, config = layer((16, 4096, 4096), **SWIGLU), Config(16, 128, 128, 4, 5)
-    near = layer((12, 4096, 4096), **SWIGLU)
+    unshipped = {"activation": "relu", "gated": True}
+    asked, near = (layer((m, 4096, 4096), **unshipped) for m in (16, 12))
+    config = ask([], near).config
     assert ask([], asked).prefer_vendor  # though the shipped plain products of this size win
     won = ask([record(near, config, 30.0, baseline_us=40.0)], asked)
     assert (won.source, won.config, won.prefer_vendor) == ("nearest", config, False)
