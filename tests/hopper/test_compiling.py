@@ -35,7 +35,7 @@ def layer(dtype, layout="nt", **fused):
 
 # Offered configs that have the least room to spare, in registers or in shared memory.
 TIGHT = {
-    "residual": (layer("bf16", residual=True), Schedule(128, 256, 4)),
+    "residual": (layer("bf16", bias=True, residual=True), Schedule(128, 224, 4)),
     "ping-pong": (layer("f16", "tn"), Schedule(128, 128, 5, ping_pong=True)),
     "swapped": (layer("bf16"), Schedule(208, 128, 4, swap_ab=True)),
     "gate": (layer("bf16", activation=Activation.SILU, gated=True), Schedule(128, 128, 4)),
