@@ -22,7 +22,7 @@ from gemmtune.tuner.ranking.model import Array
 from gemmtune.tuner.values import Stage, by_problem
 
 # One problem's configs, and their times.
-Example = tuple[Work, Array]
+Example = tuple[Work[Array], Array]
 
 _FOLDS, _FIRST_FEW = 4, 8
 # Errors among the fast configs decide the choice, so one this much slower counts half.

@@ -72,7 +72,7 @@ def extract_from(
     server: str | None,
     snapshot: str | None,
     with_shipped: bool,
-    shipped_filter: Callable[[Measurement], bool] = lambda record: True,
+    shipped_filter: Callable[[Measurement], bool] | None = None,
 ) -> Extract:
     """Results files, or else a store, or else the shipped measurements."""
     names_a_store = is_db_given() or server or snapshot

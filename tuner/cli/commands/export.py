@@ -55,9 +55,8 @@ def command(
     """Write the winners of RESULTS or a store for another tool. With neither, the shipped ones."""
     if kernel and style not in _OF_ANY_KERNEL:
         raise InputError(f"--kernel is for the formats {' and '.join(_OF_ANY_KERNEL)}")
-    if not kernel:
-        source["shipped_filter"] = _is_plain
-    extract = extract_from(results, out, **source)
+    shipped_filter = None if kernel else _is_plain
+    extract = extract_from(results, out, shipped_filter=shipped_filter, **source)
     if style in FOLDER_FORMATS:
         _export_folder(style, extract, device, device_name, out)
         return

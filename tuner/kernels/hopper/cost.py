@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from gemmtune.tuner.ranking.model import Array
 from gemmtune.tuner.values import Device
 
 from .variant import SWIZZLE_BYTES, Schedule, Variant
+
+_Count = TypeVar("_Count", float, Array)
 
 
 class Constants(NamedTuple):
@@ -53,42 +55,42 @@ class Constants(NamedTuple):
     sharpness: float = 2.78
 
 
-class Work(NamedTuple):
-    """What one config does. In `estimate_us`, each field is an array with an entry for each."""
+class Work(NamedTuple, Generic[_Count]):
+    """What one config does. For many at once, each field is an array."""
 
-    waves: Array
-    steps: Array
-    core_share: Array
-    stages: Array
-    stages_ahead: Array
-    sharers: Array
-    ping_pong: Array
-    in_lockstep: Array
+    waves: _Count
+    steps: _Count
+    core_share: _Count
+    stages: _Count
+    stages_ahead: _Count
+    sharers: _Count
+    ping_pong: _Count
+    in_lockstep: _Count
     # Of one K step.
-    column_us: Array
-    columns: Array
-    parts: Array
-    rows: Array
-    outside_rows: Array
-    copies: Array
-    straddles: Array
-    drains: Array
-    promoted: Array
-    block_scales: Array
+    column_us: _Count
+    columns: _Count
+    parts: _Count
+    rows: _Count
+    outside_rows: _Count
+    copies: _Count
+    straddles: _Count
+    drains: _Count
+    promoted: _Count
+    block_scales: _Count
     # Of one tile.
-    tile_kb: Array
-    residual: Array
-    joined_kb: Array
+    tile_kb: _Count
+    residual: _Count
+    joined_kb: _Count
     # At the nominal bandwidth.
-    memory_us: Array
-    reread_us: Array
+    memory_us: _Count
+    reread_us: _Count
 
 
-def work_of(device: Device, layer: Linear, schedules: Sequence[Schedule]) -> Work:
+def work_of(device: Device, layer: Linear, schedules: Sequence[Schedule]) -> Work[Array]:
     return Work(*np.array([_counts(device, layer, schedule) for schedule in schedules], float).T)
 
 
-def estimate_us(work: Work, fitted: Constants) -> Array:
+def estimate_us(work: Work[Array], fitted: Constants) -> Array:
     def slowest(*times: Array) -> Array:
         combined: Array = sum(time**fitted.sharpness for time in times) ** (1 / fitted.sharpness)
         return combined
@@ -115,8 +117,7 @@ def estimate_us(work: Work, fitted: Constants) -> Array:
     return c.start + c.start_per_stage * w.stages + slowest(busy, powered, memory)
 
 
-def _counts(device: Device, layer: Linear, schedule: Schedule) -> tuple[float, ...]:
-    """The fields of `Work`, in its order."""
+def _counts(device: Device, layer: Linear, schedule: Schedule) -> Work[float]:
     spec, gemm = Variant.of(layer, schedule), layer.gemm
     units = math.prod(schedule.tile_counts(gemm)) * schedule.split_k
     waves = ceil_div(units, device.core_count)
@@ -129,30 +130,30 @@ def _counts(device: Device, layer: Linear, schedule: Schedule) -> tuple[float, .
     promoted = spec.SUMS_N * spec.PROMOTES + spec.BLOCK_K * spec.A_IN_REGISTERS
     has_block_scales = spec.SCALES == "block"
     partial_kb = 4 * spec.BLOCK_M * spec.SUMS_N / 1e3
-    return (
-        waves,
-        spec.UNROLL * ceil_div(gemm.k, spec.BLOCK_K * spec.UNROLL * schedule.split_k),
-        units / (waves * device.core_count),
-        spec.STAGES,
-        max(spec.STAGES - (spec.UNROLL + 1) / 2, 0.5),
-        spec.SHARERS,
-        spec.PING_PONG,
-        spec.SHARERS > 1 and spec.UNROLL > 1,
-        2 * spec.BLOCK_M * spec.BLOCK_K / flops_per_us,
-        spec.SUMS_N,
-        spec.PARTS,
-        spec.BLOCK_M + spec.SUMS_N - outside,
-        outside,
-        (spec.SHARERS + spec.PARTS) * (1 + has_block_scales),
-        gemm.b_row_length * gemm.dtype.bytes % SWIZZLE_BYTES > 0,
-        drains,
-        spec.CONSUMER_M * promoted / 1e3,
-        has_block_scales * drains,
-        spec.BLOCK_M * spec.BLOCK_N * gemm.out_dtype.bytes / 1e3,
-        spec.RESIDUAL,
-        spec.SPLITS_K * (1 + schedule.split_k) * partial_kb,
-        layer.product.total_bytes / bytes_per_us,
-        _reread_bytes(device, layer, schedule) / bytes_per_us,
+    return Work(
+        waves=waves,
+        steps=spec.UNROLL * ceil_div(gemm.k, spec.BLOCK_K * spec.UNROLL * schedule.split_k),
+        core_share=units / (waves * device.core_count),
+        stages=spec.STAGES,
+        stages_ahead=max(spec.STAGES - (spec.UNROLL + 1) / 2, 0.5),
+        sharers=spec.SHARERS,
+        ping_pong=spec.PING_PONG,
+        in_lockstep=spec.SHARERS > 1 and spec.UNROLL > 1,
+        column_us=2 * spec.BLOCK_M * spec.BLOCK_K / flops_per_us,
+        columns=spec.SUMS_N,
+        parts=spec.PARTS,
+        rows=spec.BLOCK_M + spec.SUMS_N - outside,
+        outside_rows=outside,
+        copies=(spec.SHARERS + spec.PARTS) * (1 + has_block_scales),
+        straddles=gemm.b_row_length * gemm.dtype.bytes % SWIZZLE_BYTES > 0,
+        drains=drains,
+        promoted=spec.CONSUMER_M * promoted / 1e3,
+        block_scales=has_block_scales * drains,
+        tile_kb=spec.BLOCK_M * spec.BLOCK_N * gemm.out_dtype.bytes / 1e3,
+        residual=spec.RESIDUAL,
+        joined_kb=spec.SPLITS_K * (1 + schedule.split_k) * partial_kb,
+        memory_us=layer.product.total_bytes / bytes_per_us,
+        reread_us=_reread_bytes(device, layer, schedule) / bytes_per_us,
     )
 
 

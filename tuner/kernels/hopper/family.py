@@ -46,7 +46,8 @@ _LEAST_COMPUTE_SHARE = 0.3
 _TRANSPOSING_SLOWDOWN = 3
 # A lender may be estimated this much slower than the first config, since it was measured to win.
 _LENDER_SLACK = 1.08
-_UNUSUAL = 1.002
+# Where the estimate sees no difference, it favours the usual tile order and orientation.
+_UNUSUAL_PENALTY = 1.002
 
 
 class Hopper(Family):
@@ -102,8 +103,9 @@ class Hopper(Family):
         if usable := [lender for lender in lenders if _suits(case, layer, lender.config)]:
             own = [_read(lender.config) for lender in usable]
             times = _estimates(case, layer, [*own, *schedules(case.device, layer, brief=True)])
+            limit = _LENDER_SLACK * times.min()
             for lender, time in zip(usable, times, strict=False):
-                if time < _LENDER_SLACK * times.min():
+                if time < limit:
                     is_safer = prefers_vendor(case, lenders)
                     return Guess(lender.config, lender=lender, prefer_vendor=is_safer)
         ranking = _ranking(case)
@@ -159,8 +161,7 @@ def _ranking(case: Case) -> Ranking[Knobs]:
     if not (found := list(schedules(case.device, layer))):
         raise UnsupportedProblemError(f"the {NAME} kernel has no config that suits {case.problem}")
     times = _estimates(case, layer, found)
-    # Where the estimate sees no difference, it favours the usual tile order and orientation.
-    times *= [_UNUSUAL ** (s.swap_ab + (s.group_m != Schedule().group_m)) for s in found]
+    times *= [_UNUSUAL_PENALTY ** (s.swap_ab + (s.group_m != Schedule().group_m)) for s in found]
     order = times.argsort(kind="stable").tolist()
     basis = "an analytical model fitted to an H100"
     return Ranking([found[index].knobs() for index in order], times[order].tolist(), basis)
