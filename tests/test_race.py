@@ -111,10 +111,10 @@ def test_a_layer_is_raced_and_its_results_go_wherever_a_gemms_do(tune, tmp_path)
     ):
         done = CliRunner().invoke(cli, [*map(str, command), str(results)], catch_exceptions=False)
         assert done.exit_code == 0, (command, done.output)
-    for kernel, answering in (("auto", "wide"), ("gemm", "gemm")):
+    # The model knows layers, and expects more of its own choice than of the made-up gemm winner.
+    for kernel, answering, source in (("auto", "wide", "nearest"), ("gemm", "gemm", "predicted")):
         answer = gemmtune.best_config("h100", 400, 512, 512, kernel=kernel, db=db, **flags)
-        assert (answer.kernel, answer.op) == (answering, "linear")
-        assert answer.source == "nearest" or kernel == "gemm"  # whose model may know better
+        assert (answer.kernel, answer.op, answer.source) == (answering, "linear", source)
 
 
 def test_an_operation_that_no_built_in_kernel_does_is_refused(tune):

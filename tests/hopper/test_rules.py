@@ -119,7 +119,7 @@ def test_a_guess_that_nothing_measured_supports_prefers_the_vendor():
     first, second = HOPPER.space(case(FLOAT8), SpaceOptions())[:2]
     guess = HOPPER.guess(case(FLOAT8), [], lambda config: config == first)
     assert (guess.config, guess.prefer_vendor, guess.lender) == (second, True, None)
-    assert "analytical model" in guess.basis
+    assert "an analytical model fitted to an H100" in guess.basis
 
 
 @pytest.mark.parametrize(

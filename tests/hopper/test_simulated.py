@@ -47,7 +47,8 @@ def wrong_elements(problem, config, **options):
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_every_variant_is_right_on_ragged_sizes(name):
     own = [case for case in cases(DEVICE) if case[1] == SCHEDULES[name].knobs()]
-    assert len(own) >= 3
+    # Only the few kinds that promote their sums can be unrolled.
+    assert len(own) >= (3 if SCHEDULES[name].unroll > 1 else 9)
     for seed, (problem, config) in enumerate(own):
         assert wrong_elements(problem, config, seed=seed) == 0, problem
 
