@@ -4,7 +4,8 @@ python -m benchmarks.cold_start --out FOLDER [--part training --part compiled --
 
 `training` needs a GPU, transformers, fla-core and liger-kernel. `compiled`, `norm` and `matmul`
 shrink to a rehearsal where there is no GPU, and `scaling` never uses one. What only fills a cache
-runs side by side, so its times are upper bounds. The two sides of a comparison then take turns.
+runs side by side, so its times are upper bounds. The two sides of a comparison then take turns,
+and the median of three first steps counts.
 """
 
 import compileall
@@ -23,6 +24,7 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +38,7 @@ _STREAMS = ("norm", "matmul")
 _CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "XDG_DATA_HOME", "XDG_CACHE_HOME")
 # Not even root can make a folder under it.
 _NO_HOME = "/dev/null/home"
+_WARM_ROUNDS = 3
 
 Report = dict[str, Any]
 
@@ -132,11 +135,16 @@ class Model:
             self.found["saving"] = saved.result()
         self.found["bundle_bytes"] = self._bundle.stat().st_size if self._bundle.exists() else None
 
-    def start_warm(self) -> dict[str, Program]:
-        return {
-            "triton_warm": self._start("warm", None, **self._caches),
-            "bundle": self._start("bundle", ["--bundle", self._bundle], HOME=_NO_HOME),
-        }
+    def start_warm(self) -> list[Program]:
+        """Plain Triton and the bundle, by turns."""
+        return [
+            program
+            for turn in range(_WARM_ROUNDS)
+            for program in (
+                self._start(f"warm-{turn}", None, **self._caches),
+                self._start(f"bundle-{turn}", ["--bundle", self._bundle], HOME=_NO_HOME),
+            )
+        ]
 
     def _copy_caches(self) -> None:
         started, copy = time.monotonic(), self._work / "copy"
@@ -198,7 +206,10 @@ def _rows(name: str, found: Report) -> list[tuple[str, str]]:
             ("tuning time", f"{ours:.1f} s against {theirs:.1f} s: {ours / theirs:.2f}"),
             ("speed", f"{statistics.geometric_mean(speeds):.3f}, and at worst {min(speeds):.3f}"),
         ]
-    bundle, warm = found["bundle"], found["triton_warm"]
+    bundle, warm = (
+        sorted(found[side], key=itemgetter("first_step_seconds"))[_WARM_ROUNDS // 2]
+        for side in ("bundle", "triton_warm")
+    )
     ours, plain = bundle["first_step_seconds"], warm["first_step_seconds"]
     cold = found.get("triton_cold", {}).get("first_step_seconds")
 
@@ -268,20 +279,18 @@ def main(
             found[name] = own
             (out / "cold_start.json").write_text(json.dumps(found))
 
-        def finish(runs: dict[str, Program]) -> Report:
-            return {run: program.finish() for run, program in runs.items()}
-
         # The streams need the GPU to themselves, and have it while the models import.
         for name, runs in waiting.items():
             for program in runs.values():
                 program.wait_until_ready()
-            note(name, finish(runs))
-        for program in (program for runs in warm.values() for program in runs.values()):
+            note(name, {run: program.finish() for run, program in runs.items()})
+        for program in (program for runs in warm.values() for program in runs):
             program.wait_until_ready()
         # A first step is nearly all the host's work, so the two models do not disturb each other.
         with ThreadPoolExecutor() as threads:
-            for name, steps in zip(warm, threads.map(finish, warm.values()), strict=True):
-                note(name, models[name].found | steps)
+            finished = threads.map(lambda own: [p.finish() for p in own], warm.values())
+            for name, steps in zip(warm, finished, strict=True):
+                note(name, models[name].found | {"triton_warm": steps[::2], "bundle": steps[1::2]})
         if "scaling" in parts:
             note("scaling", _scale(out, timeout, kernels))
     rows, has_failed = [], False

@@ -157,9 +157,6 @@ def dyt() -> Pass:
     return _both_passes("liger_kernel.ops.dyt:LigerDyTFunction.apply", inputs)
 
 
-# The operations below were chosen after the trial's code was fixed.
-
-
 @_operation
 def rwkv6() -> Pass:
     inputs = _heads(64), _heads(64), _heads(64), logsigmoid(_heads(64)), _randn(8, 64)
@@ -195,6 +192,38 @@ def group_norm() -> Pass:
 def recurrent_hgrn() -> Pass:
     inputs = _tokens(1024), logsigmoid(_tokens(1024))
     return _both_passes("fla.ops.hgrn:fused_recurrent_hgrn", inputs)
+
+
+# The operations below were chosen after the trial's code was fixed.
+
+
+@_operation
+def parallel_simple_gla() -> Pass:
+    inputs = _heads(64), _heads(64), _heads(64), logsigmoid(_heads().float())
+    return _both_passes("fla.ops.simple_gla:parallel_simple_gla", inputs)
+
+
+@_operation
+def linear_attention() -> Pass:
+    inputs = _heads(64), _heads(64), _heads(64)
+    return _both_passes("fla.ops.linear_attn:fused_chunk_linear_attn", inputs, normalize=False)
+
+
+@_operation
+def recurrent_rwkv6() -> Pass:
+    inputs = _heads(64), _heads(64), _heads(64), logsigmoid(_heads(64)), _randn(8, 64)
+    return _both_passes("fla.ops.rwkv6:fused_recurrent_rwkv6", inputs)
+
+
+@_operation
+def l2_norm() -> Pass:
+    return _both_passes("fla.modules.norm.l2norm:l2norm", (_heads(96),))
+
+
+@_operation
+def rotary() -> Pass:
+    angles, name = _randn(2048, 64), "fla.modules.rotary.ops:rotary_embedding"
+    return _both_passes(name, (_heads(128),), cos=angles.cos(), sin=angles.sin())
 
 
 if __name__ == "__main__":
