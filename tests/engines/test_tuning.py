@@ -18,8 +18,9 @@ from gemmtune.tuner.interception import intercepted
 from gemmtune.tuner.kernels.engines import Engine
 from gemmtune.tuner.kernels.engines.device.adapting import Loader, Parts
 from gemmtune.tuner.kernels.engines.kernels import paired, unpaired
+from gemmtune.tuner.ops.comparison import count_outside_by_row
 from gemmtune.tuner.ops.moe import MoeLayer
-from gemmtune.tuner.ops.moe.tensors import make_inputs
+from gemmtune.tuner.ops.moe.tensors import make_inputs, reference, tolerance
 from gemmtune.tuner.ops.scaled import ScaledProduct
 from gemmtune.tuner.ops.scales import Scales, Scaling
 from gemmtune.tuner.results import all_standings, read_results
@@ -109,6 +110,23 @@ def test_a_missing_or_changed_engine_gets_one_line(model, tmp_path):
     assert done.returncode == 2
     assert "differs from 0.36.0" in done.stderr.splitlines()[-1]
     assert not list(read_results(tmp_path / "results.jsonl"))
+
+
+@pytest.mark.parametrize("tokens", [1, 2048])
+def test_rounding_to_one_byte_is_right_for_any_number_of_tokens_and_a_skipped_step_is_not(tokens):
+    torch.manual_seed(0)
+    layer = MoeLayer(tokens, 1, 8192, 512, 1, dtype=DType.I8, scales=Scales(Scaling.CHANNEL))
+    inputs = make_inputs(layer.problem(), torch.device("cpu"), 0)
+    up, down = (w.values[0].float() * w.scales[0] for w in vars(inputs.weights).values())
+
+    def wrong_elements(k):
+        gate, inner = (inputs.x[:, :k].float() @ up[:, :k].T).chunk(2, 1)
+        inner = inner * torch.nn.functional.silu(gate)
+        scale = inner.abs().amax(1, keepdim=True) / 127
+        output = ((inner / scale).round() * scale) @ down.T
+        return count_outside_by_row(output, reference(inputs), tolerance(layer.problem()))
+
+    assert wrong_elements(512) == 0 < wrong_elements(512 - 8)
 
 
 def test_every_kind_of_layer_agrees_with_the_reference():

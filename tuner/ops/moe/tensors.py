@@ -14,8 +14,10 @@ from gemmtune.tuner.values import AnyProblem, DType
 
 from .layer import MoeLayer
 
-# An engine rounds the values between the products. In one byte, each is off by up to 6%.
-_TOLERANCE, _QUANTISED_TOLERANCE = 0.06, 0.2
+# An engine rounds the values between the products. In one byte, each is off by up to 6%, and an
+# integer by more.
+_TOLERANCE, _QUANTISED_TOLERANCE = 0.06, 0.25
+_TOKENS_THAT_DOUBLE_IT = 4096
 
 
 class Weight(NamedTuple):
@@ -86,7 +88,10 @@ def reference(inputs: MoeInputs) -> torch.Tensor:
 
 
 def tolerance(problem: AnyProblem) -> float:
-    return _QUANTISED_TOLERANCE if MoeLayer.of(problem).dtype.bytes == 1 else _TOLERANCE
+    """The worst of many tokens is further off than the worst of a few."""
+    if (layer := MoeLayer.of(problem)).dtype.bytes > 1:
+        return _TOLERANCE
+    return _QUANTISED_TOLERANCE * (1 + math.log(layer.m, _TOKENS_THAT_DOUBLE_IT))
 
 
 def _tokens(layer: MoeLayer, where: torch.device) -> torch.Tensor:
