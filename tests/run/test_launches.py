@@ -187,7 +187,7 @@ def test_a_compiled_launch_is_switched_behind_tritons_own_cache(server, monkeypa
         def launch(x, y, z, stream, function, packed, info, enter, leave, *args):
             assert function == f"{metadata.name} for {metadata.shared}"
             server.note(metadata.num_warps, args)
-            described.append(info)
+            described.append((info, enter, leave))
             INTERPRET(InterpretedFunction(source.fn.fn), *args, grid=(x, y, z), warmup=False)
 
         return launch
@@ -213,9 +213,10 @@ def test_a_compiled_launch_is_switched_behind_tritons_own_cache(server, monkeypa
         assert [server.call() for _ in range(3)] == wanted
     assert (len(server.warps), server.y.unique().tolist()) == (3, [1])
     assert "tests/run/test_launches.py:" in server.table()
-    assert described[-1] is None
+    assert described[-1] == (None, None, None)
     monkeypatch.setattr(triton.knobs.runtime.launch_enter_hook, "calls", [print])
-    assert (server.call(), described[-1].get()["name"]) == (1, "gather")
+    assert (server.call(), described[-1][0].get()["name"]) == (1, "gather")
+    assert described[-1][1].calls == [print]
 
 
 @triton.jit
@@ -276,3 +277,16 @@ def test_the_command_ends_with_each_launchs_line(tmp_path):
     assert done.returncode == 0, done.stderr
     assert "tests.run.kernels.copy  serve.py:3" in done.stderr
     assert re.search(r"^all +0 +1 ", done.stderr, re.MULTILINE)
+
+
+def test_a_launch_through_a_librarys_helper_is_shown_in_the_kernels_own_file(tmp_path):
+    (tmp_path / "helper.py").write_text("def launch(kernel, *args): kernel[(1,)](*args)\n")
+    (tmp_path / "serve.py").write_text(
+        "import torch, triton, triton.language as tl, helper\n"
+        "@triton.jit\n"
+        "def copy(x, y): tl.store(y, tl.load(x))\n"
+        "helper.launch(copy, torch.rand(1), torch.empty(1))\n"
+    )
+    program = ["--all-kernels", "--", sys.executable, "serve.py"]
+    done = run_cli("run", *program, env={"TRITON_INTERPRET": "1"}, cwd=tmp_path)
+    assert "serve.copy  serve.py:4" in done.stderr

@@ -43,7 +43,7 @@ def patch_launches(autotuner: ModuleType) -> None:
 def _watching_binaries(do_compile: Any) -> Any:
     def _do_compile(jit: Any, /, *args: Any, **kwargs: Any) -> Any:
         compiled, caller = do_compile(jit, *args, **kwargs), sys._getframe(1)
-        if hasattr(compiled, "asm") and (site := _site_of(caller)):
+        if hasattr(compiled, "asm") and (site := _site_of(jit, caller)):
             given = caller.f_locals.get("kwargs", {})
             _watch_once_loaded(compiled, jit, _options_in(given, jit), site)
         return compiled
@@ -67,7 +67,7 @@ def _watch_once_loaded(compiled: Any, jit: Any, options: dict[str, Any], site: s
 
 def _watching_the_interpreter(run: Any) -> Any:
     def watched(jit: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-        if warmup or not (site := _site_of(sys._getframe(1))):
+        if warmup or not (site := _site_of(jit, sys._getframe(1))):
             return run(jit, *args, grid=grid, warmup=warmup, **kwargs)
         from .watch import InterpretedLaunch
 
@@ -83,19 +83,23 @@ def _options_in(kwargs: dict[str, Any], jit: Any) -> dict[str, Any]:
     return {name: value for name, value in kwargs.items() if name not in skipped}
 
 
-def _site_of(frame: FrameType | None) -> str | None:
-    """The file and line of the launch. None if an autotuner or gemmtune chose its options."""
-    site = None
+def _site_of(jit: Any, frame: FrameType | None) -> str | None:
+    """The file and line of the launch. None if an autotuner or gemmtune chose its options.
+
+    A library may send all its launches through one helper, so the kernel's own module comes first.
+    """
+    sites: dict[str, str] = {}
     while frame:
         module = str(frame.f_globals.get("__name__"))
         if module.startswith(_OUR_MODULES) or _is_an_autotuners(frame):
             return None
-        if not (site or module.startswith(("triton.", "gemmtune."))):
+        if not module.startswith(("triton.", "gemmtune.")):
             # From the package's folder on, since the rest is one host's own.
             depth = module.count(".") + 1 + frame.f_code.co_filename.endswith("__init__.py")
             path = PurePath(*PurePath(frame.f_code.co_filename).parts[-depth:])
-            site = f"{path}:{frame.f_lineno}"
+            sites.setdefault(module, f"{path}:{frame.f_lineno}")
         frame = frame.f_back
+    site = sites.get(jit.fn.__module__) or next(iter(sites.values()), None)
     return site if Settings.current().all_kernels else None
 
 

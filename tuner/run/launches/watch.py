@@ -44,6 +44,7 @@ _MOST_ARGUMENTS_KEPT = 1 << 14
 _MOST_LENGTHS = 1 << 16
 # A stride only repeats a size, and a seed would make every call's arguments new.
 _NO_LENGTH = re.compile("stride|seed", re.IGNORECASE)
+_NO_HOOKS = object()
 
 Grid = tuple[int, ...]
 
@@ -244,6 +245,8 @@ class CompiledLaunch(_Launch):
         # Triton passes the grid, the stream, the binary's two handles, and three values for hooks.
         def run(x, y, z, stream, _, __, info, enter, leave, *args):  # type: ignore[no-untyped-def]
             key = key_of((x, y, z), args)
+            if info is _NO_HOOKS:
+                info = enter = leave = None
             if key.calls < key.due:
                 launcher, function, metadata = key.variant
                 return launcher(x, y, z, stream, function, metadata, info, enter, leave, *args)
@@ -251,10 +254,10 @@ class CompiledLaunch(_Launch):
             return visit(key, (x, y, z), args, launch)
 
         def describe_if_hooked(*args: Any) -> Any:
-            """Triton describes every launch for its hooks. Skipping that pays for most of `run`."""
+            """Triton describes each launch to hooks, even to none. Skipping that pays for `run`."""
             enter, leave = runtime.launch_enter_hook, runtime.launch_exit_hook
             is_hooked = getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
-            return describe(*args) if is_hooked else None
+            return describe(*args) if is_hooked else _NO_HOOKS
 
         self._compiled._run, self._compiled.launch_metadata = run, describe_if_hooked
 
