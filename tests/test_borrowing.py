@@ -27,11 +27,16 @@ def test_a_borrowed_winner_is_marked_and_carries_no_time():
     assert ask([LENT], "2040x4096x4096", "h100").borrowed_from is None
 
 
-def test_a_lead_over_the_vendor_is_not_borrowed():
-    shapes = (f"{2048 + 16 * step}x4096x4096" for step in range(8))
-    far_ahead = [made_up_measurement(s, 100.0, config=THEIRS, baseline_us=200.0) for s in shapes]
-    assert not ask(far_ahead, "2040x4096x4096", "h100").prefer_vendor
-    assert ask(far_ahead, "2040x4096x4096", "h200").prefer_vendor
+@pytest.mark.parametrize(("dtype", "is_borrowed"), [("bf16", False), ("tf32", True)])
+def test_a_lead_over_the_vendor_is_borrowed_only_for_types_where_it_holds(dtype, is_borrowed):
+    config = THEIRS._replace(block_k=32)
+    asked, *others = (Problem.of(2040 + 16 * step, 4096, 4096, dtype=dtype) for step in range(9))
+    fields = {"config": config, "baseline_us": 200.0}
+    far_ahead = [dataclasses.replace(LENT, problem=other, **fields) for other in others]
+    advisor = Advisor(InMemory(far_ahead))
+    for card, wanted in (("h100", False), ("h200", not is_borrowed)):
+        question = Question(find_device(card), asked, LENT.toolchain.triton, "gemm")
+        assert advisor.recommend(question).prefer_vendor is wanted
 
 
 def test_a_cards_records_under_another_of_its_names_are_its_own():

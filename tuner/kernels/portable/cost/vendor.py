@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 
+from gemmtune.tuner.devices import lender_of
 from gemmtune.tuner.kernels.base import Case
 from gemmtune.tuner.ops.linear import Linear
 from gemmtune.tuner.ops.linear.vendor_limits import vendor_has_kernel
@@ -41,11 +42,12 @@ def prefers_vendor(case: Case, nearby: Sequence[Measurement], *, is_portable: bo
     """
     if not vendor_has_kernel(case.device, Linear.of(case.problem)):
         return False
-    kind = kind_of(case.problem)
-    shipped = shipped_ratios(case.device.name, kind) if is_portable else {}
-    # A lead on another card of the chip need not hold, since their memory differs.
-    own = (winner for winner in nearby if winner.device == case.device.name)
-    known = {**shipped, **ratios_of(own).get(kind, {})}
+    kind, card = kind_of(case.problem), case.device
+    if _has_wide_leads(Linear.of(case.problem)):
+        card = lender_of(case.device) or card
+    shipped = shipped_ratios(card.name, kind) if is_portable else {}
+    voters = (winner for winner in nearby if winner.device in (case.device.name, card.name))
+    known = {**shipped, **ratios_of(voters).get(kind, {})}
     position = position_of(case.problem)
     if not is_portable:
         known[(position[0] + _TIE_DISTANCE, *position[1:])] = 1.0
@@ -105,6 +107,11 @@ def shipped_ratios(device: str, kind: str) -> Ratios:
 def _tables() -> Mapping[str, Mapping[str, list[list[float]]]]:
     """Read the shipped ratios, by device and kind. A row has a position and then its ratio."""
     return dict(json.loads(TABLES.read_bytes()))
+
+
+def _has_wide_leads(layer: Linear) -> bool:
+    """Whether a lead holds on another card of the chip. Faster memory undoes a narrow one."""
+    return layer.gemm.dtype.bytes == 4 or bool(layer.scales.block)
 
 
 def _is_aligned(problem: Problem) -> bool:
