@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from triton.runtime import Autotuner, JITFunction
-from triton.runtime.interpreter import InterpretedFunction
 
 
 class JitCall(NamedTuple):
@@ -47,7 +46,7 @@ def intercepted() -> Iterator[list[JitCall]]:
         return None
 
     with ExitStack() as stack:
-        for kind in (JITFunction, InterpretedFunction):
-            stack.enter_context(patch.object(kind, "run", note))
+        for kind in ("jit.JITFunction", "interpreter.InterpretedFunction"):
+            stack.enter_context(patch(f"triton.runtime.{kind}.run", note))
         stack.enter_context(patch.object(Autotuner, "run", lambda *args, **kwargs: None))
         yield calls

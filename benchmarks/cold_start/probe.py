@@ -24,6 +24,9 @@ def _charge(account: str, owner: Any, name: str) -> None:
     """A call's time goes to its account, less that of the charged calls within it."""
     function = getattr(owner, name)
 
+    if is_property := isinstance(function, property):
+        function = function.fget
+
     @functools.wraps(function)
     def timed(*args: Any, **kwargs: Any) -> Any:
         outer, _thread.within = getattr(_thread, "within", 0.0), 0.0
@@ -40,7 +43,7 @@ def _charge(account: str, owner: Any, name: str) -> None:
                 _seconds["cpu"] += time.thread_time() - cpu_started
             _thread.within = outer + spent
 
-    setattr(owner, name, timed)
+    setattr(owner, name, property(timed) if is_property else timed)
 
 
 def main(module: str, report: Path, *arguments: str) -> None:
@@ -56,6 +59,7 @@ def main(module: str, report: Path, *arguments: str) -> None:
 
     # What Triton would do without gemmtune too, though it happens during a choice.
     _charge("triton", triton.JITFunction, "run")
+    _charge("triton", triton.runtime.jit.JITCallable, "cache_key")
     _charge("triton", CompiledKernel, "_init_handles")
     _charge("triton", triton.runtime.cache, "triton_key")
     _charge("triton", CUDABackend, "hash")

@@ -185,7 +185,7 @@ def test_only_a_crash_after_other_configs_passed_is_blamed(program, deaths, is_s
     (best,) = winners(program.records())
     crash = dataclasses.replace(best, status=Status.CRASHED, time_us=None)
     for number, (how, others_passed) in enumerate(deaths):
-        with host.CrashNote() as note, note.naming(crash, others_passed):
+        with host.CrashNote() as note, note.naming(crash.config, lambda: crash, others_passed):
             (path,) = (p for p in host.run_folder().glob("*.running") if "left" not in p.name)
             report = "Fatal Python error: Segmentation fault\n" * (how == "crashed")
             path.with_suffix(f".left{number}.running").write_text(path.read_text() + report)

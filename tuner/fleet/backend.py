@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import IO, Protocol, TypeVar
+from typing import IO, TYPE_CHECKING, Protocol, TypeVar
 
 from gemmtune.tuner.errors import GemmtuneError, ServiceUnavailableError, StoreError
 from gemmtune.tuner.results import Subject
@@ -16,9 +16,11 @@ from gemmtune.tuner.results.ledger import (
     Upload,
     chosen_snapshot,
 )
-from gemmtune.tuner.selection.extract import Extract
 from gemmtune.tuner.space import XlaRelease
 from gemmtune.tuner.values import AnyProblem, Device, Measurement, Recommendation, Toolchain
+
+if TYPE_CHECKING:
+    from gemmtune.tuner.selection.extract import Extract
 
 DeviceLike = str | Path | Device
 
@@ -66,7 +68,7 @@ class StoreBackend(AnswerSource, Protocol):
     ) -> list[Measurement]:
         """Unless the caller is only looking again, it `counts` a miss if there is no winner."""
 
-    def extract(self, snapshot: str | None, *, with_shipped: bool) -> Extract: ...
+    def extract(self, snapshot: str | None, *, with_shipped: bool) -> "Extract": ...
 
     def receive(self, records: Iterable[Measurement], origin: str, upload: str) -> Receipt:
         """Adds to the upload of that id, so it is safe to repeat."""

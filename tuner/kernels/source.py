@@ -17,9 +17,14 @@ _NOT_FOLLOWED = frozenset({"gemmtune", "numpy", "torch", "triton", *sys.stdlib_m
 
 def source_hash(sources: Iterable[str]) -> str:
     """A digest of Python code that ignores comments, docstrings, imports and formatting."""
+    return trees_hash(map(ast.parse, sources))
+
+
+def trees_hash(trees: Iterable[ast.Module]) -> str:
+    """As `source_hash`, for code that is already parsed. It strips the trees in place."""
     digest = hashlib.sha256()
-    for source in sources:
-        digest.update(ast.unparse(_CodeOnly().visit(ast.parse(source))).encode())
+    for tree in trees:
+        digest.update(ast.unparse(_CodeOnly().visit(tree)).encode())
     return digest.hexdigest()[:12]
 
 

@@ -49,7 +49,7 @@ from .trial import Trial
 _MOST_CHECKS_STORED = 64
 _NO_MEMORY = "there is too little memory to check a kernel's results"
 
-# The binaries that this process has loaded, for which a race need start no compile workers.
+# The binaries that this process has loaded, for which a trial need start no compile workers.
 _built: dict[Hashable, Build] = {}
 
 
@@ -284,8 +284,7 @@ class _Choice:
             return None
         self._tags = [self.known.raced_tag]
         with self._trial(is_kept=False, ranks=ranks) as trial:
-            built = {knobs: _built.get(self._binary(config)) for knobs, config in configs.items()}
-            trial.builds.update({knobs: build for knobs, build in built.items() if build})
+            trial.builds.update(self._already_built(configs))
             winner = trial.race(configs)
         self._tags = []
         if not winner:
@@ -308,6 +307,7 @@ class _Choice:
                 k: self.known.leaders[k] for k in self.known.previous_best()
             } | self.known.untried
             with self._trial(is_kept=True, ranks=ranks) as trial:
+                trial.builds.update(self._already_built(configs))
                 trial.records += finished
                 trial.note = note
                 return trial, trial.tune(
@@ -320,6 +320,10 @@ class _Choice:
             self._machine.load(
                 self._call.resolve(self.known.leaders[least_like(knobs, self.known.leaders)])
             )
+
+    def _already_built(self, configs: dict[Knobs, Any]) -> dict[Knobs, Build]:
+        found = {knobs: _built.get(self._binary(config)) for knobs, config in configs.items()}
+        return {knobs: build for knobs, build in found.items() if build}
 
     def _binary(self, config: Any) -> Hashable:
         is_compiled = isinstance(self._machine, Gpu)

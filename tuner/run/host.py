@@ -16,7 +16,7 @@ from typing import IO, NamedTuple
 from gemmtune.tuner.errors import InputError
 from gemmtune.tuner.paths import run_folder
 from gemmtune.tuner.results import ResultsWriter, from_record, read_results, to_record
-from gemmtune.tuner.values import AnyConfig, Measurement, Toolchain
+from gemmtune.tuner.values import AnyConfig, Knobs, Measurement, Toolchain
 
 from . import tally
 
@@ -138,6 +138,7 @@ class CrashNote:
         self._file = self._path.open("a")
         fcntl.flock(self._file, fcntl.LOCK_EX)
         self._is_kept = False
+        self._lines: dict[tuple[Knobs, bool, int], str] = {}
         self._has_handler = not faulthandler.is_enabled()  # the program's own stays as it is
         if self._has_handler:
             faulthandler.enable(self._file, all_threads=False)
@@ -151,8 +152,14 @@ class CrashNote:
         self._file.close()
 
     @contextlib.contextmanager
-    def naming(self, crash: Measurement, others_passed: bool) -> Iterator[None]:
-        self._write(json.dumps({"crash": to_record(crash), "others_passed": others_passed}))
+    def naming(
+        self, config: Knobs, crash: Callable[[], Measurement], others_passed: bool
+    ) -> Iterator[None]:
+        """A line serves for one second, since a trial launches a config many times."""
+        if (key := (config, others_passed, int(time.time()))) not in self._lines:
+            fields = {"crash": to_record(crash()), "others_passed": others_passed}
+            self._lines[key] = json.dumps(fields)
+        self._write(self._lines[key])
         try:
             yield
         finally:

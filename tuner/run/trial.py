@@ -332,9 +332,9 @@ class Trial:
 
     @contextlib.contextmanager
     def _guarding(self, knobs: Knobs) -> Iterator[None]:
-        crash = self._record(knobs, Status.CRASHED, detail="the process died while it ran")
+        crash = partial(self._record, knobs, Status.CRASHED, detail="the process died while it ran")
         others_passed = bool(self._passed - {knobs})
-        with self._note.naming(crash, others_passed):
+        with self._note.naming(knobs, crash, others_passed):
             try:
                 yield
                 self._machine.synchronize()

@@ -11,14 +11,15 @@ import re
 import sys
 import textwrap
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 
 from gemmtune.tuner.errors import InputError, quote
-from gemmtune.tuner.kernels.source import names_in, source_hash
+from gemmtune.tuner.kernels.source import names_in, source_hash, trees_hash
 
 from .values import from_json, to_json
 
@@ -33,6 +34,24 @@ def name_of(function: FunctionType) -> str:
         spec = getattr(sys.modules.get(module), "__spec__", None)
         module = spec.name if spec else Path(function.__code__.co_filename).stem
     return f"{module}.{function.__qualname__.replace('<locals>.', '')}"
+
+
+class _Outline(NamedTuple):
+    variables: set[str]
+    in_signature: set[str]
+    attributes: set[str]
+    hash: str
+
+
+@lru_cache(maxsize=1024)
+def _outline(source: str) -> _Outline:
+    """One parse serves for all, since a warm start waits for it."""
+    definition = (tree := ast.parse(source)).body[0]
+    assert isinstance(definition, ast.FunctionDef)
+    nodes = list(ast.walk(definition))
+    attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    variables = _variables(nodes), _variables(ast.walk(definition.args))
+    return _Outline(*variables, attributes, trees_hash([tree]))
 
 
 class KernelSource:
@@ -57,19 +76,16 @@ class KernelSource:
             described["is_constexpr"] = type(jit).__name__ == "ConstexprFunction"
             if type(jit).__name__ == "GluonJITFunction":
                 described["is_gluon"] = True
-            described["scope"] = self._scope(function, ast.parse(described["source"]))
+            described["scope"] = self._scope(function, _outline(described["source"]))
         return self._names[function]
 
-    def _scope(self, function: FunctionType, tree: ast.Module) -> dict[str, Any]:
-        definition = tree.body[0]
-        assert isinstance(definition, ast.FunctionDef)
-        known = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
+    def _scope(self, function: FunctionType, outline: _Outline) -> dict[str, Any]:
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        known = function.__globals__ | {name: cell.cell_contents for name, cell in cells}
         # A local variable is no global, whatever the module calls its own variables.
         visible = {*names_in(function.__code__), *function.__code__.co_freevars}
-        nodes = list(ast.walk(definition))
-        used = (_variables(nodes) & visible) | _variables(ast.walk(definition.args))
-        attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-        return {name: self._value(known[name], attributes) for name in sorted(used & known.keys())}
+        used = ((outline.variables & visible) | outline.in_signature) & known.keys()
+        return {name: self._value(known[name], outline.attributes) for name in sorted(used)}
 
     def _value(self, value: Any, attributes: set[str]) -> Any:
         described = to_json(value, self.record)
@@ -83,7 +99,7 @@ class KernelSource:
         parts = [
             # The scope shows Gluon as well, and stored hashes were taken without that mark.
             {name: part for name, part in function.items() if name != "is_gluon"}
-            | {"source": source_hash([function["source"]])}
+            | {"source": _outline(function["source"]).hash}
             for function in self.functions.values()
         ]
         text = json.dumps(parts, sort_keys=True, default=list)
