@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 import torch
@@ -258,3 +259,17 @@ def test_one_targets_features_do_not_leak_into_the_next_compile():
             for name in ("mi350", "mi300x", "gfx1250")
         ]
         assert [build.result().detail for build in builds] == [""] * 3
+
+
+def test_a_compile_worker_does_not_wait_for_torch_to_be_imported():
+    program = (
+        "import sys\n"
+        "from gemmtune.tuner.devices import find_device\n"
+        "from gemmtune.tuner.gpu.builders import kernel_compiler\n"
+        "from gemmtune.tuner.values import Config, Problem\n"
+        "job = Problem.of(64, 64, 64), ('gemm', Config(16, 16, 32))\n"
+        "for card in map(find_device, ('h100', 'mi300x')):\n"
+        "    print(kernel_compiler(['gemm'], True).build(card, job).status, 'torch' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "ok False\nok False\n", done.stderr

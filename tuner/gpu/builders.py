@@ -11,7 +11,7 @@ from gemmtune.tuner.interception import JitCall
 from gemmtune.tuner.search.testbed import Candidate, ProblemRefusedError
 from gemmtune.tuner.values import AnyConfig, AnyProblem, Build, Device, Status
 
-from .compiling.compiler import Compiler, binary_of
+from .compiling.compiler import Compiler, binary_of, warm_up_specialiser
 from .compiling.launches import planned_calls
 from .compiling.loader import load_kernels
 from .compiling.pool import CompilePool
@@ -35,6 +35,7 @@ class KernelPool:
         limits = {"jobs": jobs, "seconds": seconds}
         self._pool = CompilePool.spawning(kernel_compiler, kernels, will_launch, **limits)
         self.jobs = self._pool.jobs
+        warm_up_specialiser()  # while the workers start, and not when they wait for their first job
 
     def submit(self, device: Device, problem: AnyProblem, candidate: Candidate) -> Future[Build]:
         kernel = self.kernels[candidate.kernel]

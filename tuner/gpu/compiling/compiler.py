@@ -6,9 +6,11 @@ It takes the path that a real launch takes through Triton, so what is compiled a
 import contextlib
 import errno
 import os
+import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import triton
@@ -17,7 +19,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime import driver
 from triton.runtime.cache import triton_key
-from triton.runtime.jit import create_function_from_signature
+from triton.runtime.jit import create_function_from_signature, mangle_type
 
 from gemmtune.tuner.errors import HostError, describe
 from gemmtune.tuner.interception import JitCall
@@ -45,6 +47,7 @@ class Compiler:
     def build(self, device: Device, job: object) -> Build:
         """Compiles every step. Returns the first failure, or else the last step's build."""
         *earlier, last = self._calls(device, job)
+        _spare_the_import_of_torch()
         for number, call in enumerate(earlier, 1):
             if (build := self._build(call, device)).status is not Status.OK:
                 return replace(build, detail=f"step {number}: {build.detail}")
@@ -116,6 +119,11 @@ def warm_up_compiler() -> None:
     triton_key()
 
 
+def warm_up_specialiser() -> None:
+    """Triton 3.6 imports torch when it first looks at an argument, which takes seconds."""
+    mangle_type(0)
+
+
 class OfflineDriver:
     """All that Triton asks of its driver until it loads a binary."""
 
@@ -146,6 +154,18 @@ def _offline(target: Any) -> Iterator[OfflineDriver]:
 @cache
 def _binder(function: Any, target: Any) -> Any:
     return create_function_from_signature(function.signature, function.params, make_backend(target))
+
+
+@cache
+def _spare_the_import_of_torch() -> None:
+    """Only for a worker, which is given no real tensor. Triton is slower on them afterwards."""
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = stand_in = ModuleType("torch")
+        vars(stand_in)["Tensor"] = type("Tensor", (), {})
+        try:
+            warm_up_specialiser()
+        finally:
+            del sys.modules["torch"]
 
 
 @cache
