@@ -55,6 +55,8 @@ class StoreClient:
         self._backlog: list[Measurement] = []
         self._backends: dict[str | None, StoreBackend] = {}
         self._tuned: dict[tuple[str, str], TunedKeys] = {}
+        # A stream of new keys has the same few neighbours, which only say what to try first.
+        self._neighbours: dict[tuple[Subject, Toolchain], list[Measurement]] = {}
         # The store counts hits and misses. A second look, or one at a neighbour, is neither.
         self._counted: set[tuple[Subject, Toolchain]] = set()
         self._has_warned = False
@@ -89,8 +91,10 @@ class StoreClient:
 
         def read(neighbour: Neighbour) -> list[Measurement]:
             key = subject._replace(problem=neighbour.problem), neighbour.toolchain
-            self._counted.add(key)
-            return self._bundled(*key) or self._stored(*key)
+            if key not in self._neighbours:
+                self._counted.add(key)
+                self._neighbours[key] = self._bundled(*key) or self._stored(*key)
+            return self._neighbours[key]
 
         found = self._tuned[owner].around(subject.problem, toolchain)
         return [(neighbour, partial(read, neighbour)) for neighbour in found]
@@ -98,6 +102,8 @@ class StoreClient:
     def keep(self, records: Sequence[Measurement]) -> None:
         self._served(records)
         with self._lock:
+            for record in records:
+                self._neighbours.pop((Subject.of(record), record.toolchain), None)
             if self._settings.out:
                 self._file.append(records)
             self._backlog += records

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from triton._C.libtriton import ir
@@ -58,9 +59,15 @@ def effects_of(compiled: Any, tensors: Sequence[str]) -> Effects:
     """`tensors` names the kernel's tensor and descriptor arguments, in order."""
     files = compiled.metadata_group
     path = next(files[name] for stage in _STAGES for name in files if name.endswith(stage))
+    return _effects_in(path, compiled.metadata.target, tuple(tensors))
+
+
+@lru_cache(maxsize=4096)
+def _effects_in(path: str, target: Any, tensors: tuple[str, ...]) -> Effects:
+    """The path has Triton's key of the binary in it, and many keys of ours share one binary."""
     context = ir.context()
     ir.load_dialects(context)
-    make_backend(compiled.metadata.target).load_dialects(context)
+    make_backend(target).load_dialects(context)
     module = ir.parse_mlir_module(path, context)
     module.context = context  # the module must not outlive it
     return _Analysis(module).effects(tensors)

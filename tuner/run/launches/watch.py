@@ -300,7 +300,8 @@ class InterpretedLaunch(_Launch):
 
 
 def _handles(compiled: Any) -> tuple[Any, Any, Any]:
-    return compiled.run, compiled.function, compiled.packed_metadata
+    """A bound method is quicker to call than its object, with so many arguments."""
+    return compiled.run.__call__, compiled.function, compiled.packed_metadata
 
 
 def _launch_variant(key: _Key, before: Sequence[Any], after: Sequence[Any]) -> None:
