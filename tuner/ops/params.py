@@ -37,9 +37,9 @@ class Params:
             raise self._wrong(name, f"one of {', '.join(choices)}")
         return str(value)
 
-    def dtype(self, name: str, default: DType | None = None) -> DType:
+    def dtype(self, name: str) -> DType:
         """Read a type. Problems are compared as text, so no other spelling is accepted."""
-        return DType(self.choice(name, tuple(DType), default))
+        return DType(self.choice(name, tuple(DType)))
 
     def refuse_the_rest(self) -> None:
         for name in sorted(self._given.keys() - self._asked):

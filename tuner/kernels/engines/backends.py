@@ -71,7 +71,7 @@ def default_backend(
     if not isinstance(shape, MoeLayer):
         return TRITON
     if engine is Engine.SGLANG:
-        return _sglang_moe(shape, device.capability or 0, checkpoint)
+        return _sglang_moe(shape, device.capability, checkpoint)
     if shape.weight_bits:
         return _vllm_integer_moe(shape, device, checkpoint)
     return _vllm_moe(shape, device.capability, checkpoint) if device.capability else TRITON

@@ -74,7 +74,7 @@ class EngineFamily(Family):
 
     def explain(self, case: Case, config: AnyConfig, options: SpaceOptions) -> Explanation:
         if illegal := self.objections(case, config):
-            return Explanation(config, tuple(illegal), None, None, None)
+            return Explanation(config, tuple(illegal))
         shape, variant = (
             product_of(self.kernel, case.problem),
             EngineVariant.of(self.kernel, case.problem),
@@ -82,14 +82,11 @@ class EngineFamily(Family):
         target, row = target_for(case.device, variant.dtype, case.triton), config.to_json()
         if self.kernel.passes_over(row):
             unused = Rejection(Verdict.PRUNED, "unused", "vLLM takes only a down row with USE_TMA")
-            return Explanation(config, (unused,), None, None, None)
+            return Explanation(config, (unused,))
         tile = Tile.of(target, variant, row)
         reasons = why_pruned(target, variant, axes_for(target, variant, shape), row)
         lowering, need = lowering_of(target, variant, tile), shared_bytes(target, variant, tile)
         return Explanation(config, tuple(reasons), lowering.kind, lowering.shape, need.likely)
-
-    def space(self, case: Case, options: SpaceOptions) -> Sequence[AnyConfig]:
-        return self.candidates(case, options).ranking.configs
 
     def candidates(self, case: Case, options: SpaceOptions) -> Candidates:
         options.require_native_rules(self.kernel.name)

@@ -74,7 +74,7 @@ def _filling_splits(scope: Scope, config: Config) -> Sequence[int]:
     # With TMA, only the persistent kernel gains by splitting a tail.
     if config.is_tma_allowed and not config.persistent and _has_several_waves(scope, config):
         return (1,)
-    useful = [parts for parts, _ in scope.bounds.splits(config)]
+    useful = scope.bounds.splits(config)
     if len(useful) == 1 or not _is_likely_finalist(scope, config):
         return (1,)
     steps = ceil_div(scope.problem.k, config.block_k)
@@ -90,7 +90,7 @@ def reduction_fits(scope: Scope, config: Config) -> str | None:
 
 
 def tails(scope: Scope, config: Config) -> Sequence[bool]:
-    """Full waves keep every core busy as they are, so only an exhaustive space splits them."""
+    """Full waves keep every core busy as they are, so only a widened space splits them."""
     if config.split_k == 1 or not _has_several_waves(scope, config):
         return (False,)
     if scope.is_widened and config.split_k in _even_splits(scope, config):

@@ -31,10 +31,10 @@ class Bounds:
         self._memory_clocks = (
             problem.total_bytes / device.memory_bytes_per_second * clocks_per_second
         )
-        self._splits: dict[tuple[int, int, bool], dict[tuple[int, bool], float]] = {}
+        self._splits: dict[tuple[int, int, bool], dict[int, float]] = {}
 
-    def splits(self, config: Config) -> dict[tuple[int, bool], float]:
-        """Each (split_k, split_tail) that fills the cores better than none, with its time."""
+    def splits(self, config: Config) -> dict[int, float]:
+        """Each split_k that fills the cores better than none, with its time."""
         key = config.block_m, config.block_n, config.swap_ab
         if key not in self._splits:
             self._splits[key] = self._find_splits(config)
@@ -47,7 +47,7 @@ class Bounds:
     def clocks(self, config: Config) -> float:
         return _LAUNCH_CLOCKS + max(self.core_clocks(config), self._memory_clocks)
 
-    def _find_splits(self, config: Config) -> dict[tuple[int, bool], float]:
+    def _find_splits(self, config: Config) -> dict[int, float]:
         problem, cores = self._problem, self._cores
         m, n = config.block_m, config.block_n
         rate = self._flops_per_clock
@@ -64,13 +64,13 @@ class Bounds:
             return whole_waves + waves * (loop / parts + _PROGRAM_CLOCKS) + reduction
 
         tiles = tile_count(problem, config)
-        found = {(1, False): (unsplit := clocks(0, tiles, 1))}
+        found = {1: (unsplit := clocks(0, tiles, 1))}
         if tail := tiles % cores:
             for parts in _part_counts(tail, cores, _MAX_SPLITS if tiles < cores else _FEW_SPLITS):
                 if (time := clocks(tiles - tail, tail, parts)) * _MIN_SPLIT_GAIN < unsplit:
-                    found[parts, tiles > cores] = time
+                    found[parts] = time
         best = min(found.values())
-        return {key: time for key, time in found.items() if key[0] == 1 or time < 1.5 * best}
+        return {parts: time for parts, time in found.items() if parts == 1 or time < 1.5 * best}
 
 
 def _part_counts(tiles: int, cores: int, most: int) -> list[int]:
