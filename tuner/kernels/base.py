@@ -34,7 +34,8 @@ class Case(NamedTuple):
 class SpaceOptions:
     rules: Rules = Rules.NATIVE
     xla: XlaRelease | None = None
-    # Whether the search will time everything. XLA's space is larger then.
+    # Keep what is merely unlikely to win. This enlarges XLA's space, and the native one that
+    # `Family.space` lists, but not the native one that a search times.
     exhaustive: bool = False
     # The values to try for each knob, for a kernel that declares its own.
     knobs: Mapping[str, Sequence[Any]] | None = None

@@ -49,7 +49,7 @@ class Space(Protocol):
 class Explanation:
     config: AnyConfig
     reasons: tuple[Rejection, ...]
-    # All None when the config is too malformed to have them.
+    # All None when the config is too malformed to have them, or its family does not give them.
     lowering: str | None = None
     instruction: str | None = None
     shared_bytes: int | None = None
