@@ -212,3 +212,17 @@ def test_another_kernel_is_offered_only_knobs_that_it_has():
     answer = ask([made_up_measurement("16x4096x4096")], "16x4096x4096", kernel="theirs")
     assert answer.config.is_plain
     assert "carried over" in answer.basis
+
+
+def test_the_quick_look_up_of_a_winner_also_warns_of_an_emulated_type():
+    """The service takes that way, and must answer as `best_config` does."""
+    problem = Problem.parse("384x2048x2048", dtype="f8e4m3")
+    record = dataclasses.replace(
+        made_up_measurement(device="mi300x", config=LARGE), problem=problem
+    )
+    advisor = Advisor(InMemory([record]), with_shipped=False)
+    question = Question(find_device("mi300x"), problem)
+    answer = advisor.recommend(question)
+    assert answer.source == "measured"
+    assert "emulates" in answer.warnings[0]
+    assert advisor.measured(question) == answer

@@ -83,31 +83,13 @@ class Advisor:
 
     def recommend(self, question: Question) -> Recommendation:
         operation_of(question.problem).check(question.problem)
-        standings = self.verdict(question)
-        winner, problem = standings.winner, question.problem
-        if question.xla:
-            answer = self._for_xla(question, question.xla, standings)
-        elif winner:
-            answer = as_measured(standings, winner, self._other_kernels(question))
-        elif question.kernel == AUTO_KERNEL:
-            default = question._replace(kernel=DEFAULT_KERNEL)
-            answer = self._nearest_of_optional_kernel(question) or self._guess(default, standings)
-        else:
-            answer = self._guess(question, standings)
-        emulated = isinstance(problem, Problem) and emulation_warning(
-            question.device, problem.dtype
-        )
-        return answer.with_warnings(emulated) if emulated else answer
+        return self._answer(question, self.verdict(question))
 
     def measured(self, question: Question) -> Recommendation | None:
         """Answer as `recommend` does, but return None in place of a guess, which is slow."""
         operation_of(question.problem).check(question.problem)
         standings = self.verdict(question)
-        if not standings.winner:
-            return None
-        if question.xla:
-            return self._for_xla(question, question.xla, standings)
-        return as_measured(standings, standings.winner, self._other_kernels(question))
+        return self._answer(question, standings) if standings.winner else None
 
     def named(self, question: Question) -> Question:
         """Return the question with `auto` replaced by the kernel that answers it."""
@@ -196,6 +178,23 @@ class Advisor:
                             return device
             raise
 
+    def _answer(self, question: Question, standings: Standings) -> Recommendation:
+        winner, problem = standings.winner, question.problem
+        if question.xla:
+            answer = self._for_xla(question, question.xla, standings)
+        elif winner:
+            answer = as_measured(standings, winner, self._other_kernels(question))
+        elif question.kernel == AUTO_KERNEL:
+            default, card = question._replace(kernel=DEFAULT_KERNEL), self._card_to_read(question)
+            optional = self._nearest_of_optional(question, card)
+            answer = optional or self._guess(default, standings, card)
+        else:
+            answer = self._guess(question, standings, self._card_to_read(question))
+        emulated = isinstance(problem, Problem) and emulation_warning(
+            question.device, problem.dtype
+        )
+        return answer.with_warnings(emulated) if emulated else answer
+
     def _judge(self, question: Question, leaders: Sequence[Sequence[Measurement]]) -> Standings:
         """Rank each source's leaders. Read all the records if the leaders alone could mislead."""
         known = [own for own in leaders if own]
@@ -253,23 +252,22 @@ class Advisor:
         )
         return sorted(found, key=partial(_remoteness, question.problem))
 
-    def _with_lender(self, question: Question) -> Question:
-        """Ask about a card of the same chip, if the card itself has measured nothing nearby."""
+    def _card_to_read(self, question: Question) -> Device:
+        """The card itself, or one of the same chip if it has measured nothing nearby."""
         lender = lender_of(question.device)
         if not lender or question.kernel not in (AUTO_KERNEL, *shipped_kernels()):
-            return question
+            return question.device
         subjects = (asked.subject for asked in self._for_each_kernel(question))
-        if any(s.nearby_leaders(subject) for subject in subjects for s in self._sources):
-            return question
-        return question._replace(device=lender)
+        has_own = any(s.nearby_leaders(subject) for subject in subjects for s in self._sources)
+        return question.device if has_own else lender
 
-    def _nearest_of_optional_kernel(self, question: Question) -> Recommendation | None:
+    def _nearest_of_optional(self, question: Question, card: Device) -> Recommendation | None:
         """Answer with an optional kernel's config if it beat the default on the nearest problem.
 
         An optional kernel answers an unmeasured problem in no other way, so its config has always
         run.
         """
-        questions = self._for_each_kernel(self._with_lender(question))
+        questions = self._for_each_kernel(question._replace(device=card))
         if len(questions) == 1:
             return None
         nearby = [s for asked in questions for s in self._nearby(asked)]
@@ -283,16 +281,16 @@ class Advisor:
         asked = question._replace(kernel=best.subject.kernel)
         with suppress(UnsupportedProblemError):
             if family_of(asked.kernel, asked.problem).contends(asked.case):
-                answer = self._guess(asked, self.verdict(asked))
+                answer = self._guess(asked, self.verdict(asked), card)
                 return answer if answer.nearest == nearest else None
         return None
 
-    def _guess(self, question: Question, own: Standings) -> Recommendation:
+    def _guess(self, question: Question, own: Standings, card: Device) -> Recommendation:
         device, problem, asked, kernel, _ = question
         is_suspect, case = partial(own.is_suspect, triton=asked), question.case
         nearby = {
             under_listed_name(winner): standings.is_stale
-            for standings in self._nearby(self._with_lender(question))
+            for standings in self._nearby(question._replace(device=card))
             if (winner := standings.winner) and not is_suspect(winner.config)
         }
         guess = family_of(kernel, problem).guess(case, list(nearby), is_suspect)
