@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gemmtune.tuner.gpu.compiling.loader import compiler_variables
+from gemmtune.tuner.gpu.compiling.loader import compiler_variables, program_toolchain
 from gemmtune.tuner.kernels import family_of
 from gemmtune.tuner.kernels.hopper import family as hopper
 from gemmtune.tuner.kernels.portable import family as portable
@@ -89,3 +89,11 @@ def test_a_variable_counts_by_its_effect_and_not_by_its_spelling(monkeypatch, tm
         (tmp_path / name).write_text(build)
     a, b, c = (under(TRITON_PTXAS_PATH=tmp_path / name) for name in "abc")
     assert under() != a == b != c
+
+
+def test_a_programs_answers_hold_whether_or_not_inductor_has_switched_to_its_ptxas(monkeypatch):
+    torch, warm = importlib.import_module("torch"), program_toolchain("kernel", "hash", None)
+    monkeypatch.setenv("TRITON_PTXAS_PATH", str(Path(torch.__file__).parent / "bin" / "ptxas"))
+    assert program_toolchain("kernel", "hash", None) == warm
+    monkeypatch.setenv("TRITON_PTXAS_PATH", "/opt/cuda/bin/ptxas")
+    assert program_toolchain("kernel", "hash", None) != warm

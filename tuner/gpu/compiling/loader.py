@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import sys
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -37,6 +38,7 @@ _MORE_VARIABLES = (
     "TRITON_MOCK_PTX_VERSION",
 )
 _MORE_PREFIXES = ("AMDGCN_", "TRITON_HIP_USE_", "TRITON_OVERRIDE_", "TRITON_PTXAS_")
+_PTXAS_PATH = "TRITON_PTXAS_PATH"
 # These change what is printed or attached, not the instructions.
 _COSMETIC_WORDS = ("DUMP", "LINE_INFO", "TIMING", "DIAGNOSTICS")
 
@@ -124,10 +126,21 @@ def compiler_variables() -> tuple[tuple[str, str], ...]:
 def program_toolchain(name: str, source_hash: str, jit: object) -> Toolchain:
     """For a kernel of a running program. It also tells two builds of one Triton release apart."""
     variables = compiler_variables()
+    if _has_inductors_ptxas():
+        variables = tuple(variable for variable in variables if variable[0] != _PTXAS_PATH)
     if isinstance(jit, triton.JITFunction):  # the interpreter compiles nothing
         build = _build_digest(driver.active.get_current_target())
         variables = tuple(sorted([*variables, (COMPILER_BUILD, build)]))
     return Toolchain(name, source_hash, installed_triton(), variables)
+
+
+def _has_inductors_ptxas() -> bool:
+    """torch 2.11 switches to its own when it compiles, and not when it starts from its caches.
+
+    Triton's key does not change with that, so a cold run's answers must serve a warm one too.
+    """
+    torch, path = sys.modules.get("torch"), os.environ.get(_PTXAS_PATH)
+    return bool(torch and path and Path(path) == Path(torch.__path__[0], "bin/ptxas").absolute())
 
 
 @cache
