@@ -50,11 +50,17 @@ def test_a_cards_records_under_another_of_its_names_are_its_own():
 
 def test_the_shipped_winners_of_every_kernel_and_the_model_are_lent():
     theirs, ours = (
-        gemmtune.best_config(d, 256, 4096, 4096, kernel="auto") for d in ("h100", "h200")
+        gemmtune.best_config(card, 1024, 5120, 3200, dtype="f8e4m3", kernel="auto")
+        for card in ("h100", "h200")
     )
     assert (ours.kernel, ours.config) == (theirs.kernel, theirs.config)
-    assert ours.kernel == "hopper"
+    assert (ours.kernel, ours.borrowed_from) == ("hopper", "h100")
     assert "borrowed cost model" in ask([], SHAPE, "h200").basis
+
+
+def test_the_h200_ships_its_own_winners_for_common_16_bit_shapes():
+    answer = gemmtune.best_config("h200", 16, 4096, 4096, kernel="auto")
+    assert (answer.source, answer.borrowed_from, answer.prefer_vendor) == ("measured", None, False)
 
 
 @pytest.mark.parametrize("shape", [SHAPE, "2040x4096x4096"])
@@ -74,5 +80,6 @@ def test_only_built_in_kernels_are_lent_and_only_to_the_listed_card():
     assert ask([own], SHAPE, "h200", kernel="mine").source == "predicted"
     assert ask([LENT], SHAPE, "h200_nvl").source == "predicted"
     smaller = dataclasses.replace(find_device("h200"), core_count=60)
-    answer = Advisor(InMemory([LENT])).recommend(Question(smaller, Problem.parse(SHAPE)))
+    lent = made_up_measurement("2048x256x32768", 100.0, config=THEIRS)
+    answer = Advisor(InMemory([lent])).recommend(Question(smaller, lent.problem))
     assert (answer.source, answer.borrowed_from) == ("predicted", None)
