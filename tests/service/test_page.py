@@ -19,6 +19,7 @@ from gemmtune.tuner.values import (
     Status,
     Toolchain,
 )
+from tests.engines.made_up import DENSE, result
 from tests.servers import running
 from tests.support import made_up_measurement, run_cli
 
@@ -30,12 +31,14 @@ expect.set_options(timeout=15_000)
 
 NASTY = "</script><img src=x onerror=alert(1)> $data"
 FOREIGN = "fla.ops.gla.chunk.chunk_gla_fwd_kernel_o"
+CALLABLE, ENGINES = "my:scan", "vllm.block_fp8"
+ROW = Knobs(BLOCK_SIZE_M=64, BLOCK_SIZE_N=64, BLOCK_SIZE_K=128, GROUP_SIZE_M=1)
 MANY = 1030
 LAUNCHED = "acme.layers.norm.rms_norm_kernel"
 
 
 def made_up_records():
-    """All are on the a100, the a10 or the a30, which have no shipped measurements."""
+    """All are on the a100, a10, a30 or b200, which have no shipped measurements."""
 
     def record(*arguments, kernel=None, **fields):
         if kernel:
@@ -70,6 +73,10 @@ def made_up_records():
                 detail="" if time else "12 values differ",
                 call=ProgramCall("d", (), seconds=8.0 if time else 0),
             )
+    for m, baseline in ((1, 20), (2, 5)):
+        fields = {"problem": OpProblem("scan", {"m": m}), "config": Knobs(CHUNK=64)}
+        yield record(kernel=CALLABLE, baseline_us=baseline, **fields)
+    yield result(ENGINES, DENSE, 1, ROW, 10, device="b200", baseline_us=20)
     yield from launch_records()
 
 
@@ -413,6 +420,17 @@ def test_it_opens_on_the_teams_kernels_and_says_what_to_write_where(page, either
         "norm.py:41 # rms_norm_kernel[grid](..., maxnreg=128, num_warps=8)"
     )
     expect(page.locator("#summary")).to_have_text("2 problems")
+    assert "vendor" not in page.inner_text("main").lower()
+
+
+@pytest.mark.parametrize(("device", "kernel"), [("a100", CALLABLE), ("b200", ENGINES)])
+def test_a_default_config_is_not_called_the_vendor_library(page, either, device, kernel):
+    page.goto(f"{either}#device={device}&kernel={kernel}")
+    expect(page.locator("#answer")).to_contain_text("Default config20.0 µsSpeed-up2.00\xd7")
+    expect(page.locator("#problems thead")).to_contain_text("Baseline µs")
+    if kernel == CALLABLE:
+        page.locator("#problems tr", has_text="default wins 0.50").locator("a").click()
+        expect(page.locator("#answer")).to_contain_text("The default config is faster")
     assert "vendor" not in page.inner_text("main").lower()
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Literal
 
+from gemmtune.tuner.kernels import races_the_vendor
 from gemmtune.tuner.ops import operation_of
 from gemmtune.tuner.results import Standings
 from gemmtune.tuner.results.bans import Bans
@@ -66,7 +67,7 @@ def row_view(standings: Standings) -> Row:
         return row
     return row | {
         **config_view(winner.config),
-        **_speed_view(problem, winner.time_us, winner.baseline_us),
+        **_speed_view(kernel, problem, winner.time_us, winner.baseline_us),
         "stale": standings.is_stale,
         "wrong": _wrong_counts(standings.bans)[problem, winner.toolchain],
         "unchecked": [
@@ -94,7 +95,7 @@ def sorted_rows(rows: Sequence[Row], column: Column, *, descending: bool) -> lis
 
 
 def summary_of(rows: Sequence[Row]) -> dict[str, Any]:
-    speedups = [row["speedup"] for row in rows if row.get("speedup") and not row["launch"]]
+    speedups = [row["speedup"] for row in rows if row.get("speedup") and row["races_vendor"]]
     return {
         "compared": len(speedups),
         "speedup": statistics.geometric_mean(speedups) if speedups else None,
@@ -251,7 +252,7 @@ def _answer_view(standings: Standings, answer: Recommendation) -> dict[str, Any]
     return {
         "vendor_has_kernel": vendor_can_run(device, problem),
         **config_view(answer.config),
-        **_speed_view(problem, answer.time_us, answer.baseline_us),
+        **_speed_view(answer.kernel, problem, answer.time_us, answer.baseline_us),
         **own,
         "source": answer.source.value,
         "prefer_vendor": answer.prefer_vendor,
@@ -269,12 +270,13 @@ def _answer_view(standings: Standings, answer: Recommendation) -> dict[str, Any]
 
 
 def _speed_view(
-    problem: AnyProblem, time_us: float | None, baseline_us: float | None
+    kernel: str, problem: AnyProblem, time_us: float | None, baseline_us: float | None
 ) -> dict[str, float | None]:
     flops = operation_of(problem).flops(problem)
     return {
         "time_us": time_us,
         "baseline_us": baseline_us,
+        "races_vendor": races_the_vendor(kernel, problem.op),
         "speedup": baseline_us / time_us if time_us and baseline_us else None,
         "tflops": flops / time_us / 1e6 if time_us and flops else None,
     }

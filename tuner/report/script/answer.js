@@ -28,7 +28,7 @@ function answerParts(detail, question) {
     subjectLine(detail),
     figures(
       ["Best config", microseconds(answer.time_us)],
-      [answer.launch ? "As written" : "Vendor library", microseconds(answer.baseline_us)],
+      [answer.launch ? "As written" : answer.races_vendor ? "Vendor library" : "Default config", microseconds(answer.baseline_us)],
       [answer.launch ? "Gain" : "Speed-up", answer.speedup && node("span", { className: isSlower ? "bad" : "good" }, speedupText(answer.speedup))],
       ["TFLOP/s", decimal(answer.tflops)],
       ["Share of the time", percent(answer.share)],
@@ -40,7 +40,7 @@ function answerParts(detail, question) {
       answer.snapshot && `Snapshot ${answer.snapshot}. `,
       answer.nearest && problemLink({ ...detail, ...answer.nearest, device: answer.borrowed_from ?? detail.device }, ["See that problem."]),
     ),
-    answer.launch ? paragraph("soft small", launchRule(answer.launch)) : vendorVerdict(answer, detail.kernel),
+    answer.launch ? paragraph("soft small", launchRule(answer.launch)) : baselineVerdict(answer, detail.kernel),
     answer.faster_kernel &&
       paragraph("notice doubt", `The ${answer.faster_kernel} kernel measured faster than this one. `, link({ kernel: AUTO }, "See it.")),
     answer.stale && notice("Stale: measured with another version of Triton or of the kernel."),
@@ -58,7 +58,8 @@ function launchRule({ samples }) {
 }
 
 // Where it was timed and lost, the speed-up says so.
-function vendorVerdict({ speedup, source, prefer_vendor: isPreferred, vendor_has_kernel: hasKernel, hint }, kernel) {
+function baselineVerdict({ speedup, source, races_vendor: racesVendor, prefer_vendor: isPreferred, vendor_has_kernel: hasKernel, hint }, kernel) {
+  if (!racesVendor) return speedup && speedup < 1 && notice("The default config is faster than this one on this problem.");
   if (speedup) return speedup < 1 && notice("The vendor library is faster than this kernel on this problem.");
   if (isPreferred) return notice("Prefer the vendor library until this problem is tuned.");
   if (hasKernel === false) return notice("Use this config: the vendor library has no kernel for this problem on this card.", "good");

@@ -99,14 +99,15 @@ function problemColumns(rows, fields, maySort) {
     if (!row.speedup) return "";
     const text = speedupText(row.speedup);
     if (row.launch) return [node("small", { className: "lead soft" }, "over as written "), text];
-    return row.speedup < 1 ? node("span", { className: "bad" }, node("small", { className: "lead" }, "vendor wins "), text) : text;
+    const loss = row.races_vendor ? "vendor wins " : "default wins ";
+    return row.speedup < 1 ? node("span", { className: "bad" }, node("small", { className: "lead" }, loss), text) : text;
   };
   return [
     { title: "Problem", className: "text roomy", cell: problem },
     sortable("share", "Share", "", (row) => percent(row.share)),
     sortable("speedup", "Speed-up", "", speedup),
     sortable("time_us", "µs", ""),
-    sortable("baseline_us", rows.some((row) => row.launch) ? "Baseline µs" : "Vendor µs", "optional"),
+    sortable("baseline_us", rows.some((row) => row.baseline_us && !row.races_vendor) ? "Baseline µs" : "Vendor µs", "optional"),
     sortable("tflops", "TFLOP/s", "optional"),
     { title: "Best config", className: "text optional", cell: (row) => row.time_us && node("code", {}, configText(row)) },
   ].filter(Boolean);

@@ -87,7 +87,7 @@ function isSameProblem({ query, layer }, fields) {
 }
 
 function summaryOf(rows) {
-  const speedups = rows.map((row) => !row.launch && row.speedup).filter(Boolean);
+  const speedups = rows.map((row) => row.races_vendor && row.speedup).filter(Boolean);
   const logarithm = sumOf(speedups, Math.log) / speedups.length;
   return {
     compared: speedups.length,
