@@ -1,1 +1,1 @@
-"""Hint files distilled from results, and comparisons of two sets of results."""
+"""Hint files and short config lists distilled from results, and comparisons of results."""

@@ -5,6 +5,6 @@ findings, fixes and output formats are shared.
 """
 
 from .base import Options
-from .findings import FORMATS, RULES, Finding, Severity
+from .findings import FORMATS, Finding, Severity
 from .hints import lint_hints, refused_configs
 from .run import lint_paths, lint_text

@@ -23,12 +23,11 @@ class TableFormat:
 
 
 class Entry(NamedTuple):
-    """One key of a file, spelled as the format writes it, with its place."""
+    """One key of a file, spelled as the format writes it, with its line."""
 
     key: str
     value: Any
     line: int
-    column: int
 
 
 @dataclass(frozen=True)

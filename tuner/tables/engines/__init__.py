@@ -4,16 +4,14 @@ from gemmtune.tuner.kernels.engines import nearest_key
 
 from .cards import device_named
 from .names import TableName
-from .reading import Edge, EngineTable, edge_counts, edges_between, parse_table, read_table
+from .reading import EngineTable, edge_counts, edges_between, read_table
 
 __all__ = [
-    "Edge",
     "EngineTable",
     "TableName",
     "device_named",
     "edge_counts",
     "edges_between",
     "nearest_key",
-    "parse_table",
     "read_table",
 ]

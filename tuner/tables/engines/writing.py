@@ -62,7 +62,7 @@ def _read(engine: Engine, text: str, path: str) -> list[Entry]:
         if tokens is not None and member.row is None:
             raise InputError(f"{path}:{line}:{column}: the row for {tokens} is not an object")
         key = member.name if tokens is None else str(tokens)
-        entries.append(Entry(key, member.value, line, column))
+        entries.append(Entry(key, member.value, line))
     return entries
 
 

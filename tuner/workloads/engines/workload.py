@@ -86,7 +86,7 @@ class EngineWorkload:
     serving: Serving
     # Each kernel's name and problem, and how many of the model's layers have it.
     counts: Counter[tuple[str, OpProblem]] = field(default_factory=Counter)
-    # The kernel that the engine runs each of those with. It is empty if no card is known.
+    # The kernel that the engine runs each of those with. With no card, only a log's are known.
     backends: dict[tuple[str, OpProblem], Backend] = field(default_factory=dict)
     # This holds the notes and what cannot be tuned, and no problems.
     told: Workload = field(default_factory=Workload)

@@ -27,7 +27,7 @@ _EXPERT_INPUTS = ("routed_expert_hidden_size", "moe_latent_size", "hidden_size")
 _WIDTHS = {"hidden_size", "d_model", "n_embd", "n_embed", "dim", "embed_dim", "hidden_dim"}
 
 _NORMED = ("gemma2", "gemma3_text", "gemma3n_text", "gemma4_text", "olmo2", "olmo3", "glm4")
-# A test runs each of these, and sees what follows its projections.
+# A test runs most of these, and sees what follows its projections.
 KNOWN_TYPES = (
     *MODEL_TYPES,
     *("qwen3_next", "qwen3_5_text", "glm4_moe", "minimax_m2", "nemotron_h", "llama4_text"),
