@@ -20,7 +20,7 @@ from gemmtune.tuner.gpu.deadlines import DEFAULT_COMPILE_SECONDS, DEFAULT_RUN_SE
 from gemmtune.tuner.search.strategies import DEFAULT_SAMPLES, Strategy
 from gemmtune.tuner.text import refuse_to_overwrite
 from gemmtune.tuner.tuning.tune import DEFAULT_LEASE_SECONDS, FAILURES, WorkloadLike, tune
-from gemmtune.tuner.values import OpProblem
+from gemmtune.tuner.values import OpProblem, Status
 from gemmtune.tuner.workloads import OPTION_NAMES
 
 _SECONDS = Between(min=0, max=1e6, min_open=True)
@@ -73,6 +73,7 @@ _SECONDS = Between(min=0, max=1e6, min_open=True)
     metavar="STATUS",
     help=f"Try again what failed before: all, or any of {', '.join(FAILURES)}.",
 )
+@click.option("--retry-timeouts", is_flag=True, help="Try again what timed out before.")
 @click.option("--server", metavar="URL", help="Also tune this service's misses, and upload.")
 @click.option(
     "--top", type=click.IntRange(1, 1000), default=20, show_default=True, help="Misses to take."
@@ -92,7 +93,9 @@ _SECONDS = Between(min=0, max=1e6, min_open=True)
 @click.option("--workers", type=click.IntRange(min=1), default=1, help="Dask workers to wait for.")
 @click.option("--replay", type=Path, help="Rehearse on a results file's timings, with no GPU.")
 @json_option
-def command(files: Sequence[Path], as_json: bool, **options: Any) -> None:
+def command(
+    files: Sequence[Path], retry: Sequence[str], retry_timeouts: bool, as_json: bool, **options: Any
+) -> None:
     """Measure configs on the local GPUs, for the problems in FILES and each --shape."""
     refuse_to_overwrite(options["out"], files)
     reading = {name: options.pop(name) for name in ("shapes", *OPTION_NAMES)}
@@ -103,10 +106,11 @@ def command(files: Sequence[Path], as_json: bool, **options: Any) -> None:
     serving = engine_keywords(**{name: options.pop(name) for name in ENGINE_OPTIONS}, **reading)
     workload += files if serving else [workload_from(files, **reading)]
     options |= serving
+    timeouts = [Status.COMPILE_TIMEOUT, Status.RUN_TIMEOUT] if retry_timeouts else []
     if options["watch"]:
         logging.getLogger("gemmtune.tuner.tuning.watching").setLevel(logging.INFO)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-    result = tune(*workload, observer=ProgressBars(), **options)
+    result = tune(*workload, retry=[*retry, *timeouts], observer=ProgressBars(), **options)
     if result.uploaded is not None:
         click.echo(f"Uploaded {result.uploaded:,} new measurements.", err=True)
     if as_json:
