@@ -39,7 +39,7 @@ def is_built_in(kernel: str) -> bool:
 
 def races_the_vendor(kernel: str, op: str) -> bool:
     """The baseline of a callable, an engine's kernel or a launch is its own default config."""
-    return op in Linear.ops and kernel not in ENGINE_KERNELS
+    return op in Linear.ops and kernel.removeprefix(REPLAYED) not in ENGINE_KERNELS
 
 
 def explain_text(
