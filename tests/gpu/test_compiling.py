@@ -273,3 +273,15 @@ def test_a_compile_worker_does_not_wait_for_torch_to_be_imported():
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "ok False\nok False\n", done.stderr
+
+
+def test_the_command_that_hands_out_compiles_does_not_import_torch(tmp_path):
+    knobs = "block_m: 32 block_n: 32 block_k: 32 num_warps: 4 num_stages: 2 num_ctas: 1"
+    (hints := tmp_path / "h100.txtpb").write_text(f"config {{ {knobs} }}")
+    program = (
+        "import atexit, sys; from gemmtune.tuner.cli.main import main\n"
+        "atexit.register(lambda: print({'triton', 'torch'} & {*sys.modules})); main()"
+    )
+    command = [sys.executable, "-c", program, "lint", hints, "--compile"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("{'triton'}\n", "0 errors, 0 warnings\n")

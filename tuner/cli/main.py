@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from gemmtune import __version__
+from gemmtune.tuner import gpu
 from gemmtune.tuner.errors import GemmtuneError, printable
 
 EXIT_FINDINGS = 1
@@ -48,6 +49,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    gpu.is_command = True
     logging.basicConfig(format="gemmtune: %(message)s")
     try:
         try:

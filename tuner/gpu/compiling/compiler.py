@@ -21,6 +21,7 @@ from triton.runtime import driver
 from triton.runtime.cache import triton_key
 from triton.runtime.jit import create_function_from_signature, mangle_type
 
+from gemmtune.tuner import gpu
 from gemmtune.tuner.errors import HostError, describe
 from gemmtune.tuner.interception import JitCall
 from gemmtune.tuner.values import Build, Device, Status, Vendor
@@ -47,7 +48,7 @@ class Compiler:
     def build(self, device: Device, job: object) -> Build:
         """Compiles every step. Returns the first failure, or else the last step's build."""
         *earlier, last = self._calls(device, job)
-        _spare_the_import_of_torch()
+        warm_up_specialiser(is_worker=True)
         for number, call in enumerate(earlier, 1):
             if (build := self._build(call, device)).status is not Status.OK:
                 return replace(build, detail=f"step {number}: {build.detail}")
@@ -119,9 +120,21 @@ def warm_up_compiler() -> None:
     triton_key()
 
 
-def warm_up_specialiser() -> None:
-    """Triton 3.6 imports torch when it first looks at an argument, which takes seconds."""
-    mangle_type(0)
+@cache
+def warm_up_specialiser(is_worker: bool = False) -> None:
+    """Triton 3.6 imports torch when it first looks at an argument, which takes seconds.
+
+    Our own processes show it an empty one. A program must not: its launches would be slower.
+    """
+    is_spared = (is_worker or gpu.is_command) and "torch" not in sys.modules
+    if is_spared:
+        sys.modules["torch"] = stand_in = ModuleType("torch")
+        vars(stand_in)["Tensor"] = type("Tensor", (), {})
+    try:
+        mangle_type(0)
+    finally:
+        if is_spared:
+            del sys.modules["torch"]
 
 
 class OfflineDriver:
@@ -154,18 +167,6 @@ def _offline(target: Any) -> Iterator[OfflineDriver]:
 @cache
 def _binder(function: Any, target: Any) -> Any:
     return create_function_from_signature(function.signature, function.params, make_backend(target))
-
-
-@cache
-def _spare_the_import_of_torch() -> None:
-    """Only for a worker, which is given no real tensor. Triton is slower on them afterwards."""
-    if "torch" not in sys.modules:
-        sys.modules["torch"] = stand_in = ModuleType("torch")
-        vars(stand_in)["Tensor"] = type("Tensor", (), {})
-        try:
-            warm_up_specialiser()
-        finally:
-            del sys.modules["torch"]
 
 
 @cache

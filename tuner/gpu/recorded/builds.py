@@ -14,7 +14,7 @@ from triton.runtime.cache import get_cache_manager, triton_key
 
 from gemmtune import __version__
 from gemmtune.tuner.errors import InputError, describe
-from gemmtune.tuner.gpu.compiling.compiler import binary_of, target_of
+from gemmtune.tuner.gpu.compiling.compiler import binary_of, target_of, warm_up_specialiser
 from gemmtune.tuner.gpu.compiling.loader import compiler_variables
 from gemmtune.tuner.gpu.compiling.pool import build_in_forks
 from gemmtune.tuner.gpu.deadlines import DEFAULT_COMPILE_SECONDS
@@ -65,6 +65,8 @@ def build_recorded(
     keys: list[str] = []
     builds: dict[str, Build] = {}
     unknown: dict[str, JitCall] = {}
+    if launches:
+        warm_up_specialiser()
     for kernel, call in launches:
         try:
             keys.append(key := _digest(setting, sources[kernel], binary_of(call, device)[1:]))
