@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from gemmtune.tuner.kernels import races_the_vendor
+from gemmtune.tuner.kernels import baseline_name
 from gemmtune.tuner.results import Standings
 from gemmtune.tuner.results.standings import best_kernels
 from gemmtune.tuner.values import AnyProblem, Measurement
@@ -77,8 +77,7 @@ def _judge(was: Measurement | None, after: Standings | None, tolerance: float) -
     if was.baseline_us and now.baseline_us:
         drift = now.baseline_us / was.baseline_us
         _, kernel, problem = after.subject
-        peer = "vendor library" if races_the_vendor(kernel, problem.op) else "default config"
-        detail += f", the {peer} {drift - 1:+.1%}"
+        detail += f", the {baseline_name(kernel, problem.op)} {drift - 1:+.1%}"
         # A hotter or slower card moves both times alike, and that is no change of ours.
         ratio /= drift
     if ratio > limit:

@@ -42,6 +42,10 @@ def races_the_vendor(kernel: str, op: str) -> bool:
     return op in Linear.ops and kernel.removeprefix(REPLAYED) not in ENGINE_KERNELS
 
 
+def baseline_name(kernel: str, op: str) -> str:
+    return "vendor library" if races_the_vendor(kernel, op) else "default config"
+
+
 def explain_text(
     kernel: str, case: Case, text: str, options: SpaceOptions, like: AnyConfig | None = None
 ) -> Explanation:

@@ -16,7 +16,7 @@ from gemmtune.tuner.cli.store_options import opened, snapshot_option, store_opti
 from gemmtune.tuner.errors import printable
 from gemmtune.tuner.fleet.backend import DEFAULT_TIMEOUT_SECONDS
 from gemmtune.tuner.fleet.queries import best_from
-from gemmtune.tuner.kernels import SpaceOptions, races_the_vendor
+from gemmtune.tuner.kernels import SpaceOptions, baseline_name
 from gemmtune.tuner.space import Rules, XlaRelease
 from gemmtune.tuner.values import DEFAULT_KERNEL, Recommendation
 
@@ -68,7 +68,7 @@ def _print(answer: Recommendation, asked: str) -> None:
         click.echo(f"kernel: {printable(answer.kernel)}")
     click.echo(f"source: {answer.source} ({printable(answer.basis)}; Triton {answer.triton})")
     if answer.time_us:
-        peer = "vendor library" if races_the_vendor(answer.kernel, answer.op) else "default config"
+        peer = baseline_name(answer.kernel, answer.op)
         baseline = f", {peer} {answer.baseline_us:.1f} us" if answer.baseline_us else ""
         verdict = ", which beats this config" if answer.vendor_is_faster else ""
         click.echo(f"time: {answer.time_us:.1f} us{baseline}{verdict}")
