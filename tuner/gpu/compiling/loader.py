@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -110,7 +110,7 @@ def shipped_toolchain(name: str) -> Toolchain:
     return toolchain_for(load(name))
 
 
-def compiler_variables() -> tuple[tuple[str, str], ...]:
+def compiler_variables(without: Collection[str] = ()) -> tuple[tuple[str, str], ...]:
     """The environment variables that change code generation, by their effect, not spelling."""
     variables = dict(get_cache_invalidating_env_vars())
     variables |= {
@@ -118,16 +118,15 @@ def compiler_variables() -> tuple[tuple[str, str], ...]:
         for name in os.environ
         if name in _MORE_VARIABLES or name.startswith(_MORE_PREFIXES)
     }
-    names = (name for name in variables if not any(word in name for word in _COSMETIC_WORDS))
+    counted = variables.keys() - without
+    names = (name for name in counted if not any(word in name for word in _COSMETIC_WORDS))
     effects = ((name, _effect(name, variables[name])) for name in sorted(names))
     return tuple((name, effect) for name, effect in effects if effect)
 
 
 def program_toolchain(name: str, source_hash: str, jit: object) -> Toolchain:
     """For a kernel of a running program. It also tells two builds of one Triton release apart."""
-    variables = compiler_variables()
-    if _has_inductors_ptxas():
-        variables = tuple(variable for variable in variables if variable[0] != _PTXAS_PATH)
+    variables = compiler_variables(without=[_PTXAS_PATH] if _has_inductors_ptxas() else [])
     if isinstance(jit, triton.JITFunction):  # the interpreter compiles nothing
         build = _build_digest(driver.active.get_current_target())
         variables = tuple(sorted([*variables, (COMPILER_BUILD, build)]))
