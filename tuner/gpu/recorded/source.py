@@ -80,8 +80,7 @@ class KernelSource:
         return self._names[function]
 
     def _scope(self, function: FunctionType, outline: _Outline) -> dict[str, Any]:
-        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        known = function.__globals__ | {name: cell.cell_contents for name, cell in cells}
+        known = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
         # A local variable is no global, whatever the module calls its own variables.
         visible = {*names_in(function.__code__), *function.__code__.co_freevars}
         used = ((outline.variables & visible) | outline.in_signature) & known.keys()
