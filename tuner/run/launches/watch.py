@@ -254,7 +254,7 @@ class CompiledLaunch(_Launch):
             return visit(key, (x, y, z), args, launch)
 
         def describe_if_hooked(*args: Any) -> Any:
-            """Triton describes each launch to hooks, even to none. Skipping that pays for `run`."""
+            """Triton describes each launch, even to no hook. Skipping it pays part of `run`."""
             enter, leave = runtime.launch_enter_hook, runtime.launch_exit_hook
             is_hooked = getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
             return describe(*args) if is_hooked else _NO_HOOKS
