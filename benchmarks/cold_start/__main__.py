@@ -61,7 +61,8 @@ class Program:
         self.report.unlink(missing_ok=True)
         command = [sys.executable, "-m", f"{__package__}.probe", module, self.report, *arguments]
         if flags is not None:
-            command = [sys.executable, "-m", "gemmtune", "run", *flags, "--", *command]
+            # With -P, PYTHONPATH says which release it is, and not the current folder.
+            command = [sys.executable, "-P", "-m", "gemmtune", "run", *flags, "--", *command]
         host = tempfile.mkdtemp()
         kept = {k: v for k, v in os.environ.items() if k not in _CACHES and "GEMMTUNE" not in k}
         env = {"HOME": host, "TMPDIR": host, "PYTHONUSERBASE": site.getuserbase()} | env
@@ -158,19 +159,22 @@ class Model:
         return Program(stem, self._seconds, flags, _MODELS[self._name], **env)
 
 
-def _start_stream(name: str, out: Path, seconds: float) -> dict[str, Program]:
+def _start_stream(name: str, out: Path, seconds: float, release: Path | None) -> dict[str, Program]:
     import torch
 
     env = {} if torch.cuda.is_available() else {"TRITON_INTERPRET": "1"}
 
-    def start(run: str, flags: list[str], *more: Path) -> Program:
+    def start(run: str, flags: list[str], *more: Path, **own: str) -> Program:
         results = ["--out", Path(tempfile.mkdtemp()) / "results.jsonl"]
         module = f"{__package__}.lengths"
         return Program(
-            out / f"{name}-{run}", seconds, [*results, *flags], module, name, *more, **env
+            out / f"{name}-{run}", seconds, [*results, *flags], module, name, *more, **env, **own
         )
 
-    searched = start("searched", ["--exhaustive"])
+    if release:
+        searched = start("searched", [], PYTHONPATH=os.pathsep.join([str(release), *sys.path]))
+    else:
+        searched = start("searched", ["--exhaustive"])
     return {"searched": searched, "default": start("default", [], searched.report)}
 
 
@@ -246,6 +250,7 @@ def _rows(name: str, found: Report) -> list[tuple[str, str]]:
 @click.option("--results", type=Path, help="For training: results that need no tuning again.")
 @click.option("--triton-cache", type=Path, help="For training: a cache with only its binaries.")
 @click.option("--triton-report", type=Path, help="For training: a cold plain run's report.")
+@click.option("--release", type=Path, help="For streams: a checkout to race, not --exhaustive.")
 @click.option("--kernels", type=int, multiple=True, default=(1, 1000, 10000), help="For scaling.")
 def main(
     out: Path,
@@ -254,6 +259,7 @@ def main(
     results: Path | None,
     triton_cache: Path | None,
     triton_report: Path | None,
+    release: Path | None,
     kernels: Sequence[int],
 ) -> None:
     (out := out.absolute()).mkdir(parents=True, exist_ok=True)
@@ -270,7 +276,10 @@ def main(
         }
         with ThreadPoolExecutor() as threads:
             filling = [threads.submit(model.fill_caches) for model in models.values()]
-            waiting = {name: _start_stream(name, out, timeout) for name in {*_STREAMS} & {*parts}}
+            waiting = {
+                name: _start_stream(name, out, timeout, release and release.absolute())
+                for name in {*_STREAMS} & {*parts}
+            }
             for future in filling:
                 future.result()
         warm = {name: model.start_warm() for name, model in models.items()}

@@ -6,7 +6,7 @@ After the program's imports it prints a line and waits for one, so that programs
 """
 
 import functools
-import importlib
+import importlib.util
 import json
 import sys
 import threading
@@ -14,6 +14,8 @@ import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
+
+_BINARIES = "gemmtune.tuner.run.binaries"
 
 _seconds: dict[str, float] = {"start-up": 0.0, "gemmtune": 0.0, "triton": 0.0, "c": 0.0, "cpu": 0.0}
 _calls: Counter[str] = Counter()
@@ -48,8 +50,9 @@ def _charge(account: str, owner: Any, name: str) -> None:
 
 def main(module: str, report: Path, *arguments: str) -> None:
     binaries = None
-    if "gemmtune.tuner.run.install" in sys.modules:
-        binaries = importlib.import_module("gemmtune.tuner.run.binaries")
+    # An earlier release, which is only timed as a whole, has no such module.
+    if "gemmtune.tuner.run.install" in sys.modules and importlib.util.find_spec(_BINARIES):
+        binaries = importlib.import_module(_BINARIES)
         _charge("start-up", binaries, "serve_triton")
     import triton.runtime.build
     import triton.runtime.cache

@@ -7,6 +7,7 @@ import os
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
+from triton.compiler import make_backend
 from triton.runtime import driver
 from triton.runtime.build import compile_module_from_src
 from triton.runtime.jit import MockTensor
@@ -36,6 +37,9 @@ def note(*, metadata, cache_hit, **_):
 compiled = []
 triton.knobs.compilation.listener = note
 driver.set_active(OfflineDriver(GPUTarget("cuda", 90, 32)))
+if late_ptxas := os.environ.get("LATE_PTXAS"):
+    make_backend(driver.active.get_current_target()).hash()
+    os.environ["TRITON_PTXAS_PATH"] = late_ptxas
 if os.environ.get("TRIAL"):
     with saving.paused():
         winner, loser = binary(1), binary(3)

@@ -106,18 +106,20 @@ def test_a_widened_answer_serves_only_on_request_or_from_a_bundle(program, save)
     assert [warps(**widened), warps(**save(configs))] == [32, 4]
 
 
-def test_binaries_and_launchers_are_built_on_one_host_only(tmp_path):
-    def run(*flags, **env):
-        program = [sys.executable, str(ROOT / "tests/run/offline_host.py")]
-        done = subprocess.run(
-            [sys.executable, "-m", "gemmtune", "run", *map(str, flags), "--", *program],
-            env=child_env(TMPDIR=str(tmp_path), **env),
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout), done.stderr
+def on_a_host(tmp_path, *flags, **env):
+    program = [sys.executable, str(ROOT / "tests/run/offline_host.py")]
+    done = subprocess.run(
+        [sys.executable, "-m", "gemmtune", "run", *map(str, flags), "--", *program],
+        env=child_env(TMPDIR=str(tmp_path), **env),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout), done.stderr
 
+
+def test_binaries_and_launchers_are_built_on_one_host_only(tmp_path):
+    run = functools.partial(on_a_host, tmp_path)
     path = tmp_path / "job.bundle"
     cold, _ = run("--save", path, TRITON_CACHE_DIR=str(tmp_path / "cache"), TRIAL="1")
     shown = json.loads(command("bundle", "show", path, "--json").output)
@@ -126,6 +128,23 @@ def test_binaries_and_launchers_are_built_on_one_host_only(tmp_path):
     warm, said = run("--bundle", path, CC="false", OTHER_CARD="1", **nowhere)
     assert (warm["binaries"], warm["compiled"]) == (cold["binaries"], [80])
     assert "binaries 2 of 2; passed over 0; compiled 1" in said
+
+
+def test_a_binary_is_found_by_the_ptxas_in_force_and_by_no_other(tmp_path):
+    from triton import knobs
+
+    def run(cache, *flags, **env):
+        return on_a_host(tmp_path, *flags, TRITON_CACHE_DIR=str(tmp_path / cache), **env)[0]
+
+    for name in ("torchs", "another"):
+        says = f'[ "$1" = --version ] && echo {name}'
+        (tmp_path / name).write_text(f'#!/bin/sh\n{says}\nexec {knobs.nvidia.ptxas.path} "$@"\n')
+        (tmp_path / name).chmod(0o755)
+    path = tmp_path / "job.bundle"
+    worker = run("a", "--save", path, TRITON_PTXAS_PATH=str(tmp_path / "torchs"))
+    warm = run("b", "--bundle", path, LATE_PTXAS=str(tmp_path / "torchs"))
+    assert (warm["binaries"], warm["compiled"]) == (worker["binaries"], [])
+    assert run("c", "--bundle", path, LATE_PTXAS=str(tmp_path / "another"))["compiled"] == [90, 90]
 
 
 def test_create_merges_files_stores_and_bundles_in_any_order(tmp_path):

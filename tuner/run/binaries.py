@@ -6,6 +6,7 @@ is never asked for, and so is never unpacked.
 
 import contextlib
 import functools
+import hashlib
 import os
 import sys
 from collections.abc import Iterator
@@ -63,11 +64,41 @@ def serve_triton(settings: Settings) -> None:
     theirs = knobs.cache.manager_class or FileCacheManager
     if (settings.bundle or settings.save) and not issubclass(theirs, _Bundled):
         knobs.cache.manager_class = type("BundledCacheManager", (_Bundled, theirs), {})
+        _follow_ptxas()
     # Read now, among the program's imports, so that its first step or request does not wait.
     if any(bundle.answers for bundle in bundles_of(settings)):
         from gemmtune.tuner.devices import catalogue
 
         catalogue()
+
+
+def _follow_ptxas() -> None:
+    """Finds a bundle's binaries by the ptxas in force, and not by the one that Triton noted.
+
+    torch 2.11 switches to its own ptxas after Triton has noted the old one's version. Its compile
+    workers note the new one, so they saved the very same binary under another key.
+    """
+    from triton.backends.nvidia.compiler import get_ptxas_version
+    from triton.compiler import compiler
+    from triton.runtime.cache import _base32
+
+    noted_key = compiler.get_cache_key
+
+    @functools.cache
+    def version(path: str, arch: int) -> str:
+        return str(get_ptxas_version.__wrapped__(arch))
+
+    def get_cache_key(source: Any, backend: Any, *args: Any, **kwargs: Any) -> str:
+        key: str = noted_key(source, backend, *args, **kwargs)
+        if backend.target.backend == "cuda" and (path := os.environ.get("TRITON_PTXAS_PATH")):
+            arch = backend.target.arch
+            true_key = key.replace(get_ptxas_version(arch), version(path, arch))
+            folder = _base32(hashlib.sha256(true_key.encode()).hexdigest())
+            if any(folder in bundle.folders["triton"] for bundle in bundles_of(Settings.current())):
+                return true_key
+        return key
+
+    compiler.get_cache_key = get_cache_key
 
 
 def serve_torch() -> None:
