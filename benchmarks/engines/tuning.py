@@ -39,7 +39,7 @@ from gemmtune.tuner.workloads.engines import Serving, read_engine_workload
 MOE, DENSE, MAMBA = "vllm.moe", "vllm.block_fp8", "vllm.state_update"
 _EXHAUSTIVE_TOKENS = (64, 1024)
 _DENSE_TOKENS = (1, 16, 64, 256, 1024, 4096)
-_DRAWN_COUNTS = 16
+_DRAWN_COUNTS = 40
 _GEMMTUNE = [sys.executable, "-m", "gemmtune"]
 
 # Qwen3-30B-A3B's sizes.

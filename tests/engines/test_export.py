@@ -20,7 +20,6 @@ from gemmtune.tuner.store import Store
 from gemmtune.tuner.tables import FOLDER_FORMATS
 from gemmtune.tuner.tables.engines import (
     TableName,
-    edge_counts,
     edges_between,
     nearest_key,
     read_table,
@@ -124,7 +123,6 @@ def test_the_edges_are_exactly_where_the_nearest_key_changes():
         keys = sorted(draw.sample(range(1, 200), draw.randint(1, 12)))
         changes = [m for m in range(1, 200) if nearest_key(keys, m) != nearest_key(keys, m + 1)]
         assert [edge.last_of_lower for edge in edges_between(keys)] == changes
-    assert edge_counts([1, 2, 4, 8, 128]) == [3, 6, 7, 68, 69]
 
 
 def test_the_command_writes_a_key_for_every_measured_count_and_says_where_it_goes(tmp_path):

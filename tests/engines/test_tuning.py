@@ -1,7 +1,9 @@
 """Tuning and auditing through the vLLM adapter, on the interpreter, with a stand-in for vLLM."""
 
 import contextlib
+import itertools
 import json
+import random
 import subprocess
 import sys
 from dataclasses import replace
@@ -17,7 +19,7 @@ from gemmtune.tuner.gpu.runner import CallableRunner
 from gemmtune.tuner.interception import intercepted
 from gemmtune.tuner.kernels.engines import Engine
 from gemmtune.tuner.kernels.engines.device.adapting import Loader, Parts
-from gemmtune.tuner.kernels.engines.kernels import paired, unpaired
+from gemmtune.tuner.kernels.engines.kernels import nearest_key, paired, unpaired
 from gemmtune.tuner.ops.comparison import count_outside_by_row
 from gemmtune.tuner.ops.moe import MoeLayer
 from gemmtune.tuner.ops.moe.tensors import make_inputs, reference, tolerance
@@ -215,6 +217,22 @@ def test_a_down_row_is_searched_at_the_up_winners_height_and_goes_with_it_to_the
     assert ([problem.params["m"] for problem in edges.counts], edges.searches) == ([24, 25], False)
     raced = [unpaired(config) for configs in edges.rivals.values() for config in configs]
     assert raced == [(up, found)] * 4
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_count_takes_a_row_from_far_beyond_where_it_stops_winning(model, seed):
+    last_small = random.Random(seed).randrange(2, 512)
+
+    def winner(device, problem):
+        return Knobs(DEFAULT, BLOCK_SIZE_M=16 if problem.params["m"] <= last_small else 32)
+
+    tuning = EngineTuning([model], Serving.parse("vllm", tokens="1,16,256,512"), ["vllm.moe"])
+    phases = [[p.params["m"] for p in phase.counts] for phase in tuning.phases([H100], winner)]
+    assert phases[:2] == [[1, 16, 256, 512], [8, 9, 136, 137, 384, 385]]
+    keys = sorted(itertools.chain(*phases))
+    assert len(keys) == len(set(keys)) <= 17
+    misled = [m for m in range(1, 513) if (nearest_key(keys, m) <= last_small) != (m <= last_small)]
+    assert all(abs(m / last_small - 1) <= 0.06 for m in misled)
 
 
 def get_moe_configs(down_moe=False):

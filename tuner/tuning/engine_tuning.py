@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,12 +12,14 @@ from gemmtune.tuner.kernels.engines.kernels import BLOCK_M, Row, paired, unpaire
 from gemmtune.tuner.kernels.engines.modules import can_tune
 from gemmtune.tuner.ops.moe import MoeLayer
 from gemmtune.tuner.search.strategies import Phase, Rivals, Winners
-from gemmtune.tuner.tables.engines import edge_counts
+from gemmtune.tuner.tables.engines import edges_between
 from gemmtune.tuner.values import AnyConfig, AnyProblem, Device, Knobs, OpProblem
 from gemmtune.tuner.workloads.engines import Serving, read_engine_workload
 
 # The searches get this share of a budget. The rest is kept for the counts between the keys.
 _SEARCH_SHARE = 0.8
+# Neighbouring keys with different rows end up no further apart than this factor.
+_WIDEST_GAP = 1.1
 
 _Counts = Mapping[OpProblem, int]
 
@@ -53,8 +55,12 @@ class EngineTuning:
             better = winners(device, _down_problem(problem, first))
             return Knobs(paired(first, better.to_json() if better else second))
 
-        if edges := _at_the_edges(up, names, with_down_row):
-            yield Phase({problem: 1 for _, problem in edges}, edges, searches=False)
+        keys: list[AnyProblem] = list(up)
+        edges = _at_the_edges(keys, names, with_down_row, is_first=True)
+        while edges:
+            yield Phase(counts := {problem: 1 for _, problem in edges}, edges, searches=False)
+            keys += counts
+            edges = _at_the_edges(keys, names, with_down_row, is_first=False)
 
     def _problems(self, devices: Sequence[Device]) -> tuple[_Counts, _Counts]:
         """The problems of whole layers, and those of down products."""
@@ -91,26 +97,32 @@ class EngineTuning:
         return phases[0], phases[1]
 
 
-def _with_tokens(problem: OpProblem, tokens: int) -> OpProblem:
+def _with_tokens(problem: AnyProblem, tokens: int) -> OpProblem:
     return OpProblem(problem.op, problem.params.replace(m=tokens))
 
 
-def _at_the_edges(keys: _Counts, devices: Sequence[str], winners: Winners) -> Rivals:
+def _at_the_edges(
+    keys: Iterable[AnyProblem], devices: Sequence[str], winners: Winners, *, is_first: bool
+) -> Rivals:
     """Where the engine would change rows, the two keys' winners meet the engine's own rows.
 
     Each such count becomes a key too, so that no count gets a row that was only timed far away.
+    The first round takes both sides of every edge. Later ones close in on each change of winner,
+    since a row that wins by little at its key can lose by much well before the next.
     """
     by_layer: dict[OpProblem, list[int]] = defaultdict(list)
     for problem in keys:
         by_layer[_with_tokens(problem, 1)].append(problem.params["m"])
     rivals: dict[tuple[str, AnyProblem], list[AnyConfig]] = {}
     for layer, counts in by_layer.items():
-        for tokens in edge_counts(counts):
-            beside = max(m for m in counts if m < tokens), min(m for m in counts if m > tokens)
-            for device in devices:
-                rows = (winners(device, _with_tokens(layer, m)) for m in beside)
-                if found := [row for row in rows if row]:
-                    rivals[device, _with_tokens(layer, tokens)] = found
+        for lower, upper, middle in edges_between(counts):
+            ends = [_with_tokens(layer, tokens) for tokens in (lower, upper)]
+            rows = {d: [row for end in ends if (row := winners(d, end))] for d in devices}
+            is_open = upper > _WIDEST_GAP * lower and any(len({*r}) > 1 for r in rows.values())
+            for tokens in (middle, middle + 1) if is_first else (middle,) * is_open:
+                if lower < tokens < upper:
+                    problem = _with_tokens(layer, tokens)
+                    rivals |= {(device, problem): own for device, own in rows.items() if own}
     return rivals
 
 

@@ -83,12 +83,3 @@ class Edge(NamedTuple):
 def edges_between(keys: Collection[int]) -> list[Edge]:
     """Both engines take the nearest key, and of two as near, the lower if the keys ascend."""
     return [Edge(lower, upper, (lower + upper) // 2) for lower, upper in pairwise(sorted(keys))]
-
-
-def edge_counts(keys: Collection[int]) -> list[int]:
-    """The counts on both sides of each edge, other than the keys themselves.
-
-    They are the furthest from the key whose row they get, so that row is likeliest to be bad there.
-    """
-    sides = (edge.last_of_lower + side for edge in edges_between(keys) for side in (0, 1))
-    return sorted(set(sides).difference(keys))
