@@ -40,6 +40,9 @@ class SimulatedQueue:
     def flush_cache(self):
         self.kernel("flush", 50)()
 
+    def pause(self, us):
+        self.kernel("pause", us)()
+
     def separate(self):
         self.kernel("separator", SEPARATOR_US)()
 
@@ -95,10 +98,10 @@ def test_a_noisy_race_goes_on_for_more_rounds():
     assert ended_at(0.1) > 2 * ended_at(0.0)
 
 
-def test_single_launches_are_flushed_for_longer_until_the_host_keeps_ahead():
+def test_single_launches_wait_for_longer_until_the_host_keeps_ahead():
     queue = SimulatedQueue()
     lap, launch, began = FlushedLap(queue), queue.kernel("timed", 20), [0.0]
-    # The host needs 400 us to queue the flushes and the launch.
+    # The host needs 400 us to queue the flush and the launch.
     queue.has_passed = lambda mark: mark - began[0] < 400
 
     def launcher(name, around):
@@ -108,3 +111,13 @@ def test_single_launches_are_flushed_for_longer_until_the_host_keeps_ahead():
     samples = LaunchTimer(lap, launcher).final(["a", "b"])
     assert [sample.time_us for sample in samples.values()] == [20, 20]
     assert queue.now_us - began[0] >= 420
+
+
+def test_a_slow_moment_of_the_host_lengthens_only_the_next_few_laps():
+    queue = SimulatedQueue()
+    lap, launch = FlushedLap(queue), queue.kernel("timed", 20)
+    queue.has_passed = lambda mark: True
+    assert [lap(launch) for _ in range(5)] == [None, None, None, 20, 20]
+    queue.has_passed, began = lambda mark: False, queue.now_us
+    assert [lap(launch) for _ in range(500)] == pytest.approx([20] * 500)
+    assert (queue.now_us - began) / 500 < 250

@@ -21,7 +21,9 @@ from .stopwatch import (
 )
 
 _FINAL_US = 5e5
-_MOST_FLUSHES = 32
+_LEAST_PAUSE_US, _FIRST_PAUSE_US, _MOST_PAUSE_US = 50.0, 200.0, 1600.0
+# One slow moment of the host must not lengthen every later lap.
+_PAUSE_DECAY = 0.97
 
 # Gives a launch's microseconds, or None if the launch must be timed again.
 Lap = Callable[[Call], float | None]
@@ -30,20 +32,22 @@ Launcher = Callable[[Name, Callable[[Call], object]], None]
 
 
 class FlushedLap:
-    """The flush also keeps the GPU busy until the host has queued the launch."""
+    """A pause keeps the GPU busy until the host has queued the flush and the launch."""
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
-        self._flushes = 2
+        self._pause_us = _FIRST_PAUSE_US
 
     def __call__(self, launch: Call) -> float | None:
-        for _ in range(self._flushes):
-            self._queue.flush_cache()
+        self._queue.pause(self._pause_us)
+        self._queue.flush_cache()
         start = self._queue.mark()
         launch()
         end = self._queue.mark()
-        if self._queue.has_passed(start) and self._flushes < _MOST_FLUSHES:
-            self._flushes += 1 + self._flushes // 2  # the time would include the host's
+        if not self._queue.has_passed(start):
+            self._pause_us = max(self._pause_us * _PAUSE_DECAY, _LEAST_PAUSE_US)
+        elif self._pause_us < _MOST_PAUSE_US:
+            self._pause_us *= 2  # the time would include the host's
             return None
         return self._queue.elapsed_us(start, end)
 

@@ -49,6 +49,9 @@ class Queue(Protocol):
 
     def flush_cache(self) -> None: ...
 
+    def pause(self, us: float) -> None:
+        """Keep the GPU busy for about this long."""
+
     def separate(self) -> None:
         """Launch a small kernel that has nothing to do with the timed one."""
 

@@ -7,6 +7,7 @@ import torch
 from .stopwatch import Call
 
 _SEPARATOR_ELEMENTS = 1024
+_CYCLES_PER_US = 2000
 
 
 class StreamQueue:
@@ -47,6 +48,9 @@ class StreamQueue:
     def flush_cache(self) -> None:
         # By reading: a write would leave dirty lines for the timed kernel to pay for.
         self._filler.sum()
+
+    def pause(self, us: float) -> None:
+        torch.cuda._sleep(int(us * _CYCLES_PER_US))
 
     def separate(self) -> None:
         self._small.neg_()
