@@ -51,6 +51,7 @@ class Answers:
         self._condition = condition
         self._current = store.revision(), Advisors(store)
         self.shipped = Advisor()
+        self.shipped.devices()  # reads them now, so that the first request does not wait
         self._cache: LRUCache[Hashable, Answer] = LRUCache(MOST_CACHED)
         self._lock = threading.Lock()
         self._following = threading.Lock()

@@ -20,7 +20,7 @@ import triton.language as tl
 
 _IS_GPU = torch.cuda.is_available()
 _DEVICE, _TYPE = ("cuda", torch.bfloat16) if _IS_GPU else ("cpu", torch.float32)
-_LENGTHS = random.Random(0).sample(range(2048, 16384), 50) if _IS_GPU else [70, 75, 72, 80]
+_LENGTHS = random.Random(4177).sample(range(2048, 16384), 50) if _IS_GPU else [70, 75, 72, 80]
 _WIDTH, _HEAD = (2048, 128) if _IS_GPU else (128, 128)
 _ROUNDS = 3
 

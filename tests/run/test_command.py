@@ -46,6 +46,13 @@ def test_nothing_heavy_is_imported_and_another_sitecustomize_still_runs(tmp_path
     assert python(code, env=env).stderr == NO_KERNEL
 
 
+def test_a_warm_start_imports_nothing_of_a_trial():
+    code = "import sys, gemmtune.tuner.run.choice; print(*sys.modules)"
+    modules = python(code).stdout.split()
+    assert "gemmtune.tuner.run.lookup" in modules
+    assert [name for name in modules if "gpu.checking" in name or "run.trial" in name] == []
+
+
 def test_an_unknown_triton_is_left_alone_with_one_warning(tmp_path):
     (tmp_path / "triton/runtime").mkdir(parents=True)
     (tmp_path / "triton/__init__.py").write_text("__version__ = '4.0.0'\n")

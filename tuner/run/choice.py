@@ -7,12 +7,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 import triton
 
-from gemmtune.tuner.gpu.checking.vote import BLANK
 from gemmtune.tuner.gpu.compiling.compiler import binary_of
 from gemmtune.tuner.gpu.compiling.loader import program_toolchain
 from gemmtune.tuner.gpu.compiling.pool import usable_cores
@@ -29,21 +28,22 @@ from gemmtune.tuner.values import (
     Tag,
     timestamp,
 )
-from gemmtune.tuner.values.measurement import UNCHECKED
+from gemmtune.tuner.values.measurement import BLANK, UNCHECKED
 
 from . import host, saving, tally
 from .as_device import record_list
 from .call import Call, knobs_of, short_digest
 from .errors import GpuFaultError, StepAsideError, end_strictly
 from .history import VARIES, History, doubts_of
-from .interpreter import Interpreter
 from .lease import Lease
 from .lookup import MOST_NEIGHBOURS, Lookup, least_like
 from .machine import Gpu, Machine
 from .neighbours import is_raced
 from .settings import Settings
 from .store_client import store_client_for
-from .trial import Trial
+
+if TYPE_CHECKING:
+    from .trial import Trial
 
 # A program whose arguments never repeat, as with a random seed, must not fill the store.
 _MOST_CHECKS_STORED = 64
@@ -96,7 +96,12 @@ def choose(
 def machine_for(call: Call) -> Machine:
     if torch.compiler.is_compiling() or torch._guards.TracingContext.try_get():
         raise StepAsideError("a kernel is under torch.compile")
-    machine: Machine = Gpu() if isinstance(call.jit, triton.JITFunction) else Interpreter()
+    if isinstance(call.jit, triton.JITFunction):
+        machine: Machine = Gpu()
+    else:
+        from .interpreter import Interpreter
+
+        machine = Interpreter()
     if any(tensor.device != machine.where for tensor in call.tensors.values()):
         raise StepAsideError("a kernel's tensors are not all on the current GPU")
     return machine
@@ -278,7 +283,7 @@ class _Choice:
         assert isinstance(best.config, Knobs)
         return self._answer((self.known.leaders | trial.configs)[best.config], best, trial.doubts)
 
-    def _race(self, ranks: int) -> tuple[Trial, Measurement] | None:
+    def _race(self, ranks: int) -> tuple["Trial", Measurement] | None:
         """Tries only the leaders of the nearest keys, if those agree."""
         if not (configs := self.known.racers()):
             return None
@@ -292,7 +297,7 @@ class _Choice:
         self._keep(trial.records)
         return trial, winner
 
-    def _search(self, ranks: int) -> tuple[Trial, Measurement]:
+    def _search(self, ranks: int) -> tuple["Trial", Measurement]:
         subject, widening = (
             self.known.history.subject,
             self.known.widening if self._settings.widen else None,
@@ -339,7 +344,9 @@ class _Choice:
         return Chosen(config, timing.time_us, is_provisional or BLANK in doubts)
 
     @contextmanager
-    def _trial(self, is_kept: bool, ranks: int = 1) -> Iterator[Trial]:
+    def _trial(self, is_kept: bool, ranks: int = 1) -> Iterator["Trial"]:
+        from .trial import Trial  # only now, since a warm start needs nothing of a trial
+
         jobs = self._settings.jobs or max(usable_cores() // ranks, 1)
         trial = Trial(self._call, self._machine, self._record, jobs, self._settings.compile_timeout)
         try:

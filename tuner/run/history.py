@@ -3,16 +3,18 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from gemmtune.tuner.gpu.checking.vote import BLANK
+import torch
+
 from gemmtune.tuner.results import Subject
 from gemmtune.tuner.results.bans import Bans, standing_failures
 from gemmtune.tuner.results.standings import by_subject, standings_of
 from gemmtune.tuner.results.timings import recency
 from gemmtune.tuner.values import Knobs, Measurement, ProgramCall, Stage, Status, Tag, Toolchain
-from gemmtune.tuner.values.measurement import UNCHECKED
+from gemmtune.tuner.values.measurement import BLANK, UNCHECKED
 
 from .call import Call, short_digest
 
+FINALISTS = 8
 # A final's warning that two launches on the same inputs gave other bits.
 VARIES = "its last bits vary from run to run"
 # The parameter by which a key tells its far larger and smaller calls from its first.
@@ -22,6 +24,10 @@ SIZE_CLASS = "call size"
 _FAR = 4
 # Below this, sizes make no difference to which config is fastest.
 _LEAST_SIZE = 256
+
+
+def is_deterministic() -> bool:
+    return torch.are_deterministic_algorithms_enabled()
 
 
 def size_class(shape: ProgramCall) -> str:

@@ -20,11 +20,10 @@ from gemmtune.tuner.values import (
 
 from . import host, tally
 from .call import Call, knobs_of, short_digest
-from .history import SIZE_CLASS, History, doubts_of, size_class
+from .history import FINALISTS, SIZE_CLASS, History, doubts_of, is_deterministic, size_class
 from .neighbours import NEAR, RACED, Neighbour, agreed_leaders
 from .settings import Settings
 from .store_client import StoreClient
-from .trial import FINALISTS, is_deterministic
 from .widening import Widening
 
 # When a list grows, this many of its earlier tiles vote with the new configs.

@@ -5,7 +5,7 @@ import ctypes
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 import triton
@@ -13,7 +13,6 @@ from triton.runtime import driver
 from triton.runtime.errors import OutOfResources
 
 from gemmtune.tuner.errors import describe
-from gemmtune.tuner.gpu.checking.effects import Effects, effects_of
 from gemmtune.tuner.gpu.compiling.compiler import build_stub
 from gemmtune.tuner.gpu.compiling.pool import build_in_forks
 from gemmtune.tuner.gpu.detect import detect
@@ -25,6 +24,9 @@ from gemmtune.tuner.interception import JitCall
 from gemmtune.tuner.values import Build, Device, Status, Vendor
 
 from .call import Call, Tensors, replaced, tensors_of
+
+if TYPE_CHECKING:
+    from gemmtune.tuner.gpu.checking.effects import Effects
 
 # For the temporaries of a comparison.
 _SPARE_BYTES = 1 << 29
@@ -46,7 +48,7 @@ class Machine(Protocol):
     def load(self, call: JitCall) -> Build:
         """Compiles in this process, so it is for a config that is known to compile."""
 
-    def effects(self, call: Call, config: Any, launch: Callable[[Tensors], object]) -> Effects:
+    def effects(self, call: Call, config: Any, launch: Callable[[Tensors], object]) -> "Effects":
         """Of a loaded config. `launch` runs it on copies, for a machine that has no IR to read."""
 
     def lending(self, needed_bytes: int) -> contextlib.AbstractContextManager[None]:
@@ -82,7 +84,9 @@ class Gpu:
         with _building_the_stub_meanwhile(call.function):
             return self._load(call)
 
-    def effects(self, call: Call, config: Any, launch: Callable[[Tensors], object]) -> Effects:
+    def effects(self, call: Call, config: Any, launch: Callable[[Tensors], object]) -> "Effects":
+        from gemmtune.tuner.gpu.checking.effects import effects_of
+
         resolved = call.resolve(config)
         return effects_of(resolved.warm_up(), list(tensors_of(resolved.named, call.jit.arg_names)))
 

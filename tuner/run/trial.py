@@ -16,22 +16,21 @@ from gemmtune.tuner.errors import describe
 from gemmtune.tuner.gpu.bench import Bench, Timer
 from gemmtune.tuner.gpu.checking.copies import Copies, bytes_needed
 from gemmtune.tuner.gpu.checking.effects import Effects
-from gemmtune.tuner.gpu.checking.vote import BLANK, Vote, Voter
+from gemmtune.tuner.gpu.checking.vote import Vote, Voter
 from gemmtune.tuner.gpu.timing.single import LaunchTimer, LibraryTimer
 from gemmtune.tuner.results import ranked
 from gemmtune.tuner.results.timings import FIRST_PASS_DRIFT
 from gemmtune.tuner.search.testbed import Timing
 from gemmtune.tuner.values import Build, Knobs, Measurement, Stage, Status
-from gemmtune.tuner.values.measurement import UNCHECKED
+from gemmtune.tuner.values.measurement import BLANK, UNCHECKED
 
 from . import tally
 from .call import Around, Call, Tensors, replaced
 from .errors import GpuFaultError, ProgramError, StepAsideError
-from .history import VARIES
+from .history import FINALISTS, VARIES, is_deterministic
 from .host import CrashNote
 from .machine import Machine
 
-FINALISTS = 8
 WRITES_ELSEWHERE = "it writes through addresses that are stored in a tensor"
 
 _WIDENING_ROUNDS, _WIDENED_LEADERS, _WORTHWHILE_GAIN = 3, 3, 1.01
@@ -41,10 +40,6 @@ _HOPELESS_FACTOR = 1.5
 _RACY = Timing(Status.DIFFERS, detail="it has no atomics, yet its results change from run to run")
 # The driver's words for what a kernel's own code can cause, as against a failing card.
 _KERNEL_FAULTS = ("illegal", "misaligned", "assert", "launch failure", "invalid address", "stack")
-
-
-def is_deterministic() -> bool:
-    return torch.are_deterministic_algorithms_enabled()
 
 
 class Neighbourhood(Protocol):

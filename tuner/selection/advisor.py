@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import NamedTuple
 
 from gemmtune.tuner.devices import emulation_warning, find_device, lender_of
@@ -77,9 +77,17 @@ class Advisor:
     ) -> None:
         """A snapshot passes `hashes`, the source hash of each built-in kernel at the time."""
         self.hashes = hashes or {}
-        self._sources = (*sources, shipped_evidence()) if with_shipped else sources
+        self._given, self._with_shipped = sources, with_shipped
         self.bans = lru_cache(maxsize=256)(self._read_bans)
         self._kernels_of = lru_cache(maxsize=64)(self._read_kernels)
+
+    @cached_property
+    def _sources(self) -> Sequence[Evidence]:
+        return (*self._given, shipped_evidence()) if self._with_shipped else self._given
+
+    def _sources_of(self, kernel: str) -> Sequence[Evidence]:
+        """A program's own kernel need not wait for the shipped measurements to be read."""
+        return self._sources if kernel in shipped_kernels() else self._given
 
     def recommend(self, question: Question) -> Recommendation:
         operation_of(question.problem).check(question.problem)
@@ -131,10 +139,12 @@ class Advisor:
 
     def leaders(self, device: str, kernel: str, limit: int = 2000) -> list[Measurement]:
         """List each toolchain's best timing, for the kernel's first `limit` problems."""
-        return [r for source in self._sources for r in source.all_leaders(device, kernel, limit)]
+        sources = self._sources_of(kernel)
+        return [r for source in sources for r in source.all_leaders(device, kernel, limit)]
 
     def measurements(self, subject: Subject) -> list[Measurement]:
-        return [record for source in self._sources for record in source.measurements(subject)]
+        sources = self._sources_of(subject.kernel)
+        return [record for source in sources for record in source.measurements(subject)]
 
     def winners(
         self, device: Device, kernel: str, limit: int, op: str | None = None
@@ -332,7 +342,9 @@ class Advisor:
         return [f"no kernel named {quote(kernel)} was ever measured on {device.name}{hint}"]
 
     def _read_bans(self, device: str, kernel: str) -> Bans:
-        return Bans(found for source in self._sources for found in source.failures(device, kernel))
+        return Bans(
+            f for source in self._sources_of(kernel) for f in source.failures(device, kernel)
+        )
 
     def _read_kernels(self, device: str) -> list[Collection[str]]:
         return [source.kernels(device) for source in self._sources]

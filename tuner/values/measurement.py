@@ -54,6 +54,7 @@ class Tag(StrEnum):
 PROGRAM_OP = "autotune"
 # Begins a final's warning that its results are not known to be right.
 UNCHECKED = "not checked: "
+BLANK = "it has only been given blank data"
 
 
 class ProgramCall(NamedTuple):

@@ -12,12 +12,11 @@ import torch
 
 from gemmtune.tuner.search.testbed import Timing
 from gemmtune.tuner.values import Status
+from gemmtune.tuner.values.measurement import BLANK
 
 from .agreement import Result, are_blank, has_nan, typical
 from .copies import Copies, Output, bits, chunks
 from .effects import Effects
-
-BLANK = "it has only been given blank data"
 
 # With more different results than this, an output has no majority worth its memory.
 _MOST_GROUPS = 8

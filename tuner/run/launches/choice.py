@@ -16,12 +16,12 @@ from gemmtune.tuner.results.record import MAX_NAME_CHARS
 from gemmtune.tuner.run import host, saving
 from gemmtune.tuner.run.call import Call
 from gemmtune.tuner.run.errors import GpuFaultError
-from gemmtune.tuner.run.history import History
+from gemmtune.tuner.run.history import History, is_deterministic
 from gemmtune.tuner.run.lease import Lease
 from gemmtune.tuner.run.machine import Machine
 from gemmtune.tuner.run.settings import Settings
 from gemmtune.tuner.run.store_client import StoreClient, store_client_for
-from gemmtune.tuner.run.trial import Trial, is_deterministic
+from gemmtune.tuner.run.trial import Trial
 from gemmtune.tuner.values import (
     Build,
     Knobs,
