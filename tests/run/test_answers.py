@@ -10,7 +10,7 @@ from triton.runtime import Autotuner
 
 from gemmtune.tuner.results import read_results, winners, write_results
 from gemmtune.tuner.run import host
-from gemmtune.tuner.selection import advisor
+from gemmtune.tuner.selection.advisor import shipped_evidence
 from gemmtune.tuner.selection.snapshots import pins_from
 from gemmtune.tuner.store import Store
 from gemmtune.tuner.values import Stage, Status, Tag
@@ -32,11 +32,12 @@ def by_cost(program, *sizes):
     return [program.config(10 + 5 * at, BLOCK=size, FAULT="") for at, size in enumerate(sizes)]
 
 
-def test_a_programs_kernel_does_not_wait_for_the_shipped_measurements(program, monkeypatch):
-    monkeypatch.delattr(advisor, "shipped_evidence")
+def test_a_programs_kernel_does_not_wait_for_the_shipped_measurements(program):
+    shipped_evidence.cache_clear()
     for outcome in ("tuned", "hits"):
         assert doubled(program, by_cost(program, 64, 128), flags={"out": None}) == 64
         assert (program.outcomes, program.said) == ({outcome: 1}, "")
+    assert shipped_evidence.cache_info().currsize == 0
 
 
 def rewrite(program, change):

@@ -9,6 +9,7 @@ from packaging.version import Version
 from gemmtune.tuner.errors import InputError, quote
 
 # The portable kernel's name, and the kernel that a question means unless it names another.
+# The first name is part of that kernel's hashed source, so renaming it would outdate its results.
 BUILTIN_KERNEL = DEFAULT_KERNEL = "gemm"
 # Stands for the best of the built-in kernels. No kernel has this name.
 AUTO_KERNEL = "auto"
