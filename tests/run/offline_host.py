@@ -36,7 +36,7 @@ def note(*, metadata, cache_hit, **_):
 
 compiled = []
 triton.knobs.compilation.listener = note
-driver.set_active(OfflineDriver(GPUTarget("cuda", 90, 32)))
+driver.set_active(OfflineDriver(GPUTarget("cuda", int(os.environ.get("ARCH", "90")), 32)))
 if late_ptxas := os.environ.get("LATE_PTXAS"):
     make_backend(driver.active.get_current_target()).hash()
     os.environ["TRITON_PTXAS_PATH"] = late_ptxas

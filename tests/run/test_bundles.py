@@ -134,7 +134,9 @@ def test_a_binary_is_found_by_the_ptxas_in_force_and_by_no_other(tmp_path):
     from triton import knobs
 
     def run(cache, *flags, **env):
-        return on_a_host(tmp_path, *flags, TRITON_CACHE_DIR=str(tmp_path / cache), **env)[0]
+        # For a newer card, Triton 3.9 takes its ptxas from another variable.
+        env |= {"ARCH": "80", "TRITON_CACHE_DIR": str(tmp_path / cache)}
+        return on_a_host(tmp_path, *flags, **env)[0]
 
     for name in ("torchs", "another"):
         says = f'[ "$1" = --version ] && echo {name}'
@@ -144,7 +146,7 @@ def test_a_binary_is_found_by_the_ptxas_in_force_and_by_no_other(tmp_path):
     worker = run("a", "--save", path, TRITON_PTXAS_PATH=str(tmp_path / "torchs"))
     warm = run("b", "--bundle", path, LATE_PTXAS=str(tmp_path / "torchs"))
     assert (warm["binaries"], warm["compiled"]) == (worker["binaries"], [])
-    assert run("c", "--bundle", path, LATE_PTXAS=str(tmp_path / "another"))["compiled"] == [90, 90]
+    assert run("c", "--bundle", path, LATE_PTXAS=str(tmp_path / "another"))["compiled"] == [80, 80]
 
 
 def test_create_merges_files_stores_and_bundles_in_any_order(tmp_path):

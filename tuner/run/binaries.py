@@ -78,21 +78,22 @@ def _follow_ptxas() -> None:
     torch 2.11 switches to its own ptxas after Triton has noted the old one's version. Its compile
     workers note the new one, so they saved the very same binary under another key.
     """
-    from triton.backends.nvidia.compiler import get_ptxas_version
     from triton.compiler import compiler
     from triton.runtime.cache import _base32
 
     noted_key = compiler.get_cache_key
 
     @functools.cache
-    def version(path: str, arch: int) -> str:
-        return str(get_ptxas_version.__wrapped__(arch))
+    def versions(path: str, arch: int) -> tuple[str, str]:
+        """The noted one, and the one in force. A build for AMD alone has no such module."""
+        from triton.backends.nvidia.compiler import get_ptxas_version
+
+        return get_ptxas_version(arch), get_ptxas_version.__wrapped__(arch)
 
     def get_cache_key(source: Any, backend: Any, *args: Any, **kwargs: Any) -> str:
         key: str = noted_key(source, backend, *args, **kwargs)
         if backend.target.backend == "cuda" and (path := os.environ.get("TRITON_PTXAS_PATH")):
-            arch = backend.target.arch
-            true_key = key.replace(get_ptxas_version(arch), version(path, arch))
+            true_key = key.replace(*versions(path, backend.target.arch))
             folder = _base32(hashlib.sha256(true_key.encode()).hexdigest())
             if any(folder in bundle.folders["triton"] for bundle in bundles_of(Settings.current())):
                 return true_key
