@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 # For the temporaries of a comparison.
 _SPARE_BYTES = 1 << 29
 _CU_LIMIT_STACK_SIZE = 0
-_HEAD_START_CYCLES = 1_000_000
+_HEAD_START_US = 500
 
 
 class Machine(Protocol):
@@ -109,7 +109,7 @@ class Gpu:
 
     def time_once(self, launch: Callable[[], object]) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch.cuda._sleep(_HEAD_START_CYCLES)  # so that the time does not include the host's
+        StreamQueue.pause(_HEAD_START_US)  # so that the time does not include the host's
         start.record()
         launch()
         end.record()

@@ -49,7 +49,8 @@ class StreamQueue:
         # By reading: a write would leave dirty lines for the timed kernel to pay for.
         self._filler.sum()
 
-    def pause(self, us: float) -> None:
+    @staticmethod
+    def pause(us: float) -> None:
         torch.cuda._sleep(int(us * _CYCLES_PER_US))
 
     def separate(self) -> None:
