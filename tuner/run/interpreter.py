@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from triton.runtime.interpreter import interpreter_builder
 
 from gemmtune.tuner.devices import find_device
 from gemmtune.tuner.gpu.checking.copies import Copies
@@ -105,9 +106,6 @@ class _Observer:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        # Not at the top, where a warm start on a GPU would wait for it.
-        from triton.runtime.interpreter import interpreter_builder
-
         watchers: dict[str, Callable[..., Any]] = {"create_int_to_ptr": self._make_pointer}
         watchers["set_grid_idx"] = self._start_program
         watchers |= dict.fromkeys(
