@@ -219,6 +219,12 @@ def test_a_down_row_is_searched_at_the_up_winners_height_and_goes_with_it_to_the
     assert raced == [(up, found)] * 4
 
 
+def test_both_sides_of_each_edge_are_raced_unless_they_are_keys(model):
+    tuning = EngineTuning([model], Serving.parse("vllm", tokens="1,2,4,8,128"), ["vllm.moe"])
+    _, edges = tuning.phases([H100], lambda *_: Knobs(DEFAULT))
+    assert [problem.params["m"] for problem in edges.counts] == [3, 6, 7, 68, 69]
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_no_count_takes_a_row_from_far_beyond_where_it_stops_winning(model, seed):
     last_small = random.Random(seed).randrange(2, 512)

@@ -118,8 +118,10 @@ def _at_the_edges(
         for lower, upper, middle in edges_between(counts):
             ends = [_with_tokens(layer, tokens) for tokens in (lower, upper)]
             rows = {d: [row for end in ends if (row := winners(d, end))] for d in devices}
-            is_open = upper > _WIDEST_GAP * lower and any(len({*r}) > 1 for r in rows.values())
-            for tokens in (middle, middle + 1) if is_first else (middle,) * is_open:
+            winner_changes = any(len(set(own)) > 1 for own in rows.values())
+            if not (is_first or (winner_changes and upper > _WIDEST_GAP * lower)):
+                continue
+            for tokens in (middle, middle + 1) if is_first else (middle,):
                 if lower < tokens < upper:
                     problem = _with_tokens(layer, tokens)
                     rivals |= {(device, problem): own for device, own in rows.items() if own}
